@@ -1,0 +1,1 @@
+//! A sidecar caching proxy for Redis and Valkey.
