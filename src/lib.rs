@@ -1,1 +1,4 @@
 //! A sidecar caching proxy for Redis and Valkey.
+
+pub mod config;
+pub mod rule;

@@ -1,0 +1,84 @@
+//! Settings: what an operator can choose, and the defaults.
+//! Flags override `NEARCACHE_SECTION__KEY` variables, which override the file.
+
+mod cache;
+mod limits;
+mod listen;
+mod log;
+mod pattern;
+mod rule;
+mod secret;
+mod sources;
+mod upstream;
+mod url;
+mod value;
+
+use std::num::NonZero;
+use std::thread::available_parallelism;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+pub use self::cache::{Cache, Consistency};
+pub use self::limits::Limits;
+pub use self::listen::{Address, Admin, Listen, Mode};
+pub use self::log::{Format, Log};
+pub use self::pattern::Pattern;
+pub use self::rule::Rule;
+pub use self::secret::{Credentials, Secret};
+pub use self::sources::Flags;
+pub use self::upstream::{Tls, Upstream};
+pub use self::url::{Endpoint, Url};
+
+/// Every setting of one sidecar.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Threads that serve clients. The default is the CPU quota, at most 4.
+    pub workers: usize,
+    pub listen: Listen,
+    pub admin: Admin,
+    pub upstream: Upstream,
+    pub cache: Cache,
+    pub limits: Limits,
+    pub log: Log,
+    /// In the order of the file; the first that matches a key applies.
+    #[serde(rename = "rule")]
+    pub rules: Vec<Rule>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            workers: available_parallelism().map_or(1, NonZero::get).min(4),
+            listen: Listen::default(),
+            admin: Admin::default(),
+            upstream: Upstream::default(),
+            cache: Cache::default(),
+            limits: Limits::default(),
+            log: Log::default(),
+            rules: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads the file and the password files afresh, applies `env` and `flags`, and checks the result.
+    ///
+    /// An error names the key or variable at fault and never holds a password. Print it with `{:#}`.
+    pub fn load(flags: &Flags, env: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+        let mut config = sources::merge(flags, env)?;
+        config.listen.read_password()?;
+        config.upstream.read_passwords()?;
+        config.check()?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        value::count_within("workers", self.workers, 1..=256)?;
+        self.listen.check()?;
+        self.upstream.check()?;
+        self.cache.check()?;
+        self.limits.check()
+    }
+}

@@ -1,0 +1,34 @@
+//! `[[rule]]`: settings for the keys that match a pattern.
+//! Only the first matching rule applies; a key that it leaves out takes its default, not a later rule's value.
+
+use serde::Deserialize;
+
+use super::{Consistency, Pattern, value};
+
+/// How the keys that match one pattern are treated.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// A Redis glob, in which `<name>` stands for a non-empty part.
+    #[serde(rename = "match", deserialize_with = "value::parsed")]
+    pub pattern: Pattern,
+    /// Whether these keys may enter the local tier.
+    #[serde(default = "yes")]
+    pub cache: bool,
+    /// Replaces `cache.consistency` for these keys.
+    pub consistency: Option<Consistency>,
+    /// Whether replies on these keys can make other reads wait for proof.
+    #[serde(default = "yes")]
+    pub coordinates: bool,
+}
+
+impl Rule {
+    /// A rule that changes nothing for the keys that it matches.
+    pub fn new(pattern: Pattern) -> Self {
+        Self { pattern, cache: true, consistency: None, coordinates: true }
+    }
+}
+
+fn yes() -> bool {
+    true
+}

@@ -1,0 +1,54 @@
+//! Finds the rule for a key.
+//! This is on the hit path, so most rules are rejected by one comparison of words.
+
+pub use crate::config::Pattern;
+use crate::config::Rule;
+
+/// The rules in their order, ready for lookups.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    rules: Vec<Rule>,
+    /// One for each rule, kept apart so that a scan reads contiguous memory.
+    heads: Vec<Head>,
+}
+
+/// The start of a pattern's literal prefix, as one word.
+#[derive(Clone, Copy, Debug)]
+struct Head {
+    bytes: u128,
+    mask: u128,
+}
+
+const WORD: usize = size_of::<u128>();
+
+impl Rules {
+    pub fn new(rules: &[Rule]) -> Self {
+        Self { rules: rules.to_vec(), heads: rules.iter().map(|rule| Head::new(rule.pattern.prefix())).collect() }
+    }
+
+    /// The first rule whose pattern matches `key`.
+    #[inline]
+    pub fn find(&self, key: &[u8]) -> Option<&Rule> {
+        if self.rules.is_empty() { None } else { self.scan(key) }
+    }
+
+    fn scan(&self, key: &[u8]) -> Option<&Rule> {
+        let start = first_word(key);
+        let mut candidates = self.heads.iter().zip(&self.rules).filter(|(head, _)| start & head.mask == head.bytes);
+        candidates.find_map(|(_, rule)| rule.pattern.matches(key).then_some(rule))
+    }
+}
+
+impl Head {
+    fn new(prefix: &[u8]) -> Self {
+        Self { bytes: first_word(prefix), mask: first_word(&[0xff; WORD][..prefix.len().min(WORD)]) }
+    }
+}
+
+/// Padded with zeros, which can only let a short key through to the full match.
+fn first_word(bytes: &[u8]) -> u128 {
+    let mut word = [0; WORD];
+    let length = bytes.len().min(WORD);
+    word[..length].copy_from_slice(&bytes[..length]);
+    u128::from_ne_bytes(word)
+}
