@@ -9,6 +9,8 @@ mod pattern;
 mod rule;
 mod secret;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod upstream;
 mod url;
 mod value;

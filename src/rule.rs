@@ -52,3 +52,35 @@ fn first_word(bytes: &[u8]) -> u128 {
     word[..length].copy_from_slice(&bytes[..length]);
     u128::from_ne_bytes(word)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn found(patterns: &[&str], key: &str) -> Option<String> {
+        let rules: Vec<_> = patterns.iter().map(|text| Rule::new(Pattern::new(text).unwrap())).collect();
+        Rules::new(&rules).find(key.as_bytes()).map(|rule| rule.pattern.to_string())
+    }
+
+    #[test]
+    fn the_first_matching_rule_applies() {
+        let patterns = ["user:1", "*:name", "user:<id>"];
+        assert_eq!(found(&patterns, "user:1").unwrap(), "user:1");
+        assert_eq!(found(&patterns, "user:1:name").unwrap(), "*:name");
+        assert_eq!(found(&patterns, "user:12").unwrap(), "user:<id>");
+        assert_eq!(found(&patterns, "user:"), None);
+        assert_eq!(found(&patterns, ""), None);
+        assert_eq!(found(&[], "user:1"), None);
+    }
+
+    #[test]
+    fn rules_that_differ_only_far_into_the_key_are_told_apart() {
+        let patterns = ["shop:production:eu:cart:*", "shop:production:eu:user:*"];
+        assert_eq!(found(&patterns, "shop:production:eu:user:1").unwrap(), patterns[1]);
+    }
+
+    #[test]
+    fn a_short_key_does_not_match_a_prefix_that_ends_in_zero_bytes() {
+        assert_eq!(found(&["a\0*"], "a"), None);
+    }
+}

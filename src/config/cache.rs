@@ -30,7 +30,7 @@ pub struct Cache {
 
 /// How fresh a hit must be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(variant_identifier, rename_all = "lowercase")]
 pub enum Consistency {
     /// As fresh as a direct read: a hit waits for a PING sent after the read arrived.
     Strict,

@@ -27,7 +27,7 @@ pub struct Listen {
 
 /// What kind of server clients see.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(variant_identifier, rename_all = "lowercase")]
 pub enum Mode {
     #[default]
     Standalone,

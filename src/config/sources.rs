@@ -81,6 +81,7 @@ fn from_file(path: &Path) -> Result<config::Config> {
         // serde's own message would quote the value, as in `upstream = "redis://:password@host"`.
         ensure!(file.get_string(section).is_err(), "`{section}` is a section: put its keys under [{section}]");
     }
+    ensure!(file.get_table("rule").is_err(), "start each rule with [[rule]], in double brackets");
     file.clone().try_deserialize::<Config>()?;
     Ok(file)
 }
@@ -95,7 +96,7 @@ fn without_excerpt(error: ConfigError) -> anyhow::Error {
 fn from_variables(env: impl IntoIterator<Item = (String, String)>) -> Result<Vec<Override>> {
     let mut overrides = Vec::new();
     for (name, text) in BTreeMap::from_iter(env) {
-        let Some(path) = name.strip_prefix(PREFIX).filter(|_| !is_service_link(&name)) else { continue };
+        let Some(path) = name.strip_prefix(PREFIX).filter(|_| !is_service_link(&name, &text)) else { continue };
         let key = path.to_ascii_lowercase().replace("__", ".");
         let first_word = key.split(['.', '_']).next().unwrap_or_default();
         ensure!(first_word != "rule", "{name}: rules can be set only in the file");
@@ -114,10 +115,12 @@ fn from_variables(env: impl IntoIterator<Item = (String, String)>) -> Result<Vec
     Ok(overrides)
 }
 
-/// Whether Kubernetes could have derived this variable from a Service. No key may have the word `port` in its name.
-fn is_service_link(name: &str) -> bool {
-    let after_section = name.rsplit("__").next().unwrap_or(name);
-    name.ends_with("_SERVICE_HOST") || after_section.ends_with("_PORT") || after_section.contains("_PORT_")
+/// Whether Kubernetes could have derived this variable from a Service. No key may be named like one of these.
+fn is_service_link(name: &str, value: &str) -> bool {
+    let is_socket = ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme));
+    (name.ends_with("_PORT") && is_socket)
+        || ["_SERVICE_HOST", "_SERVICE_PORT"].iter().any(|part| name.contains(part))
+        || name.split("_PORT_").skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 fn from_flags(flags: &Flags) -> impl Iterator<Item = Override> {
