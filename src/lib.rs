@@ -1,4 +1,19 @@
-//! A sidecar caching proxy for Redis and Valkey.
+//! nearcache, a sidecar caching proxy for Redis and Valkey. A module imports only from the rows below its own.
+//!
+//! | modules | job |
+//! |---|---|
+//! | `app` | wiring, threads, shutdown order |
+//! | `client`, `admin` | a client's connection; HTTP and tools |
+//! | `engine` | what happens to a command: hit, fill, forward, invalidate |
+//! | `upstream` | connections to Redis, topology |
+//! | `cache`, `command`, `rule` | decisions without I/O |
+//! | `resp`, `config`, `metrics`, `clock` | the wire format, settings, counters, time |
 
+pub mod cache;
+pub mod clock;
+pub mod command;
 pub mod config;
+pub mod metrics;
+pub mod resp;
 pub mod rule;
+pub mod upstream;

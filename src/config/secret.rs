@@ -22,6 +22,13 @@ pub struct Credentials {
     pub password: Secret,
 }
 
+impl Credentials {
+    /// The arguments of the AUTH that presents them.
+    pub fn command(&self) -> Vec<&[u8]> {
+        [Some(&b"AUTH"[..]), self.user.as_deref(), Some(self.password.expose())].into_iter().flatten().collect()
+    }
+}
+
 impl Secret {
     pub fn expose(&self) -> &[u8] {
         self.0.expose_secret()

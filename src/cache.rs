@@ -1,0 +1,298 @@
+//! The local tier: replies by read, grouped by key. moka chooses which ones stay within the budget.
+//! Whether an entry may be served also depends on its link's proof, which is the engine's business.
+
+mod admission;
+mod entry;
+mod groups;
+mod policy;
+#[cfg(test)]
+mod tests;
+
+use std::hash::{BuildHasher, Hasher};
+
+use hashbrown::HashTable;
+
+pub use self::admission::Admission;
+use self::admission::Verdict;
+pub use self::entry::{Entry, Origin};
+use self::groups::Groups;
+use self::policy::Policy;
+use crate::clock::Time;
+use crate::config;
+
+/// The most bytes of arguments that a cached read may have.
+pub const MAX_ARGS: usize = u16::MAX as usize;
+/// The most keys that a cached read may depend on.
+pub const MAX_KEYS: usize = 64;
+
+/// The hash of a key's name. Two names with one hash invalidate each other, which is harmless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeyHash(pub u64);
+
+/// What tells entries apart.
+#[derive(Clone, Copy)]
+pub struct Read<'a> {
+    pub hash: u64,
+    /// The identity, protocol and command.
+    scope: u32,
+    args: &'a [u8],
+}
+
+/// Where an entry is, until the cache next gains or loses one.
+#[derive(Clone, Copy)]
+pub struct Place(usize);
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub bytes: u64,
+    pub entries: u64,
+    pub evictions: u64,
+}
+
+pub struct Cache {
+    entries: HashTable<Entry>,
+    groups: Groups,
+    policy: Policy,
+    pub admission: Admission,
+    hasher: foldhash::fast::RandomState,
+    /// Rises at each flush. An entry is dead if it was born before its link or its slot was last flushed.
+    era: u32,
+    link_eras: Vec<u32>,
+    slot_eras: Vec<u32>,
+    /// The next bucket to sweep, and how many remain before every flushed entry is gone.
+    cursor: usize,
+    unswept: usize,
+    usage: Usage,
+    max_memory: u64,
+    max_value: usize,
+}
+
+impl Cache {
+    pub fn new(config: &config::Cache) -> Self {
+        Self {
+            entries: HashTable::new(),
+            groups: Groups::default(),
+            policy: Policy::new(config.max_memory),
+            admission: Admission::new(config),
+            hasher: foldhash::fast::RandomState::default(),
+            era: 0,
+            link_eras: Vec::new(),
+            slot_eras: vec![0; 16384],
+            cursor: 0,
+            unswept: 0,
+            usage: Usage::default(),
+            max_memory: config.max_memory,
+            max_value: config.max_value as usize,
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// Whether there is no entry, not even one being fetched.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    #[inline]
+    pub fn key(&self, name: &[u8]) -> KeyHash {
+        KeyHash(self.hash(0, name))
+    }
+
+    #[inline]
+    pub fn read<'a>(&self, scope: u32, args: &'a [u8]) -> Read<'a> {
+        Read { hash: self.hash(scope, args), scope, args }
+    }
+
+    #[inline]
+    fn hash(&self, scope: u32, bytes: &[u8]) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write_u32(scope);
+        hasher.write(bytes);
+        hasher.finish()
+    }
+
+    /// The entry for a read, unless it was flushed. It may have expired or still be waiting for its reply.
+    #[inline]
+    pub fn find(&self, read: Read) -> Option<(Place, &Entry)> {
+        let index = self.entries.find_bucket_index(read.hash, |entry| entry.hash == read.hash)?;
+        let entry = self.entries.get_bucket(index)?;
+        (entry.answers(read) && !self.is_flushed(entry)).then_some((Place(index), entry))
+    }
+
+    #[inline]
+    fn is_flushed(&self, entry: &Entry) -> bool {
+        entry.era < self.link_eras[entry.origin.link as usize].max(self.slot_eras[usize::from(entry.origin.slot)])
+    }
+
+    /// Records that an entry, or its fetch, saved a trip to Redis.
+    #[inline]
+    pub fn hit(&mut self, place: Place) -> &Entry {
+        let entry = self.entries.get_bucket_mut(place.0).expect("a place lasts until the cache changes");
+        entry.hits = entry.hits.checked_add(1).unwrap_or(32);
+        self.admission.reward();
+        // moka's view of popularity matters only once it has to choose, and its counters saturate early.
+        if self.usage.bytes > self.max_memory - self.max_memory / 8 && (entry.hits <= 8 || entry.hits % 16 == 0) {
+            self.policy.touch(entry.hash);
+        }
+        entry
+    }
+
+    /// Whether a read that missed deserves a fill that costs Redis `cost` more commands. If so, `begin` must follow.
+    #[inline]
+    pub fn admit(&mut self, read: Read, cost: usize, now: Time) -> bool {
+        if self.entries.find(read.hash, |entry| entry.hash == read.hash).is_some() {
+            self.remove(read.hash, now);
+        }
+        self.max_memory > 0 && read.args.len() <= MAX_ARGS && self.admission.admit(read.hash, cost, now)
+    }
+
+    /// Creates the entry that `fetch` will fill, unless one of its keys is invalidated first.
+    pub fn begin(&mut self, read: Read, keys: &[KeyHash], origin: Origin, fetch: u32) {
+        if self.link_eras.len() <= origin.link as usize {
+            self.link_eras.resize(origin.link as usize + 1, 0);
+        }
+        let entry = Entry::new(read, keys, origin, self.era, self.admission.take_strikes(read.hash), fetch);
+        keys.iter().for_each(|&key| self.groups.add(key, read.hash));
+        self.entries.insert_unique(read.hash, entry, |entry| entry.hash);
+    }
+
+    /// Lets `fetch` renew an entry, which is served meanwhile.
+    pub fn begin_again(&mut self, hash: u64, fetch: u32) {
+        if let Some(entry) = self.entries.find_mut(hash, |entry| entry.hash == hash) {
+            entry.set_fetch(Some(fetch));
+        }
+    }
+
+    /// Whether nothing has outdated a fetch since it began.
+    pub fn awaits(&self, hash: u64, fetch: u32) -> bool {
+        let entry = self.entries.find(hash, |entry| entry.hash == hash);
+        entry.is_some_and(|entry| entry.fetch() == Some(fetch) && !self.is_flushed(entry))
+    }
+
+    /// Ends a fetch. Its reply, if any, is served until the key expires or the entry is `too_old`.
+    /// Returns whether it was stored.
+    pub fn fill(
+        &mut self,
+        hash: u64,
+        fetch: u32,
+        reply: Option<&[u8]>,
+        expires: Time,
+        too_old: Time,
+        now: Time,
+    ) -> bool {
+        let Some(entry) = self.entries.find_mut(hash, |entry| entry.hash == hash && entry.fetch() == Some(fetch))
+        else {
+            return false;
+        };
+        entry.set_fetch(None);
+        let Some(reply) = reply.filter(|reply| reply.len() <= self.max_value && expires.min(too_old) > now) else {
+            self.remove(hash, now);
+            return false;
+        };
+        let before = entry.weight();
+        entry.store(reply, expires, too_old);
+        let weight = entry.weight();
+        self.usage.entries += u64::from(before == 0);
+        self.usage.bytes = self.usage.bytes + weight - before;
+        self.policy.insert(hash, weight, self.usage.bytes > self.max_memory);
+        self.evict(now);
+        true
+    }
+
+    /// Drops every entry on a key and detaches their fetches, but for those that are `unaffected`.
+    /// Returns how many replies it dropped.
+    #[inline]
+    pub fn invalidate(&mut self, key: KeyHash, now: Time, unaffected: impl Fn(u32) -> bool) -> u64 {
+        let mut dropped = 0;
+        for hash in self.groups.members(key) {
+            let Some(entry) = self.entries.find_mut(hash, |entry| entry.hash == hash) else { continue };
+            dropped += u64::from(entry.deadline > now);
+            if entry.fetch().is_some_and(&unaffected) {
+                entry.deadline = Time::ZERO;
+            } else {
+                self.remove(hash, now);
+            }
+        }
+        dropped
+    }
+
+    /// Ends a link's entries at once. `sweep` frees their memory.
+    pub fn flush_link(&mut self, link: u32) {
+        let era = self.next_era();
+        if let Some(link_era) = self.link_eras.get_mut(link as usize) {
+            *link_era = era;
+        }
+    }
+
+    pub fn flush_slot(&mut self, slot: u16) {
+        self.slot_eras[usize::from(slot)] = self.next_era();
+    }
+
+    pub fn flush(&mut self) {
+        let era = self.next_era();
+        self.link_eras.fill(era);
+    }
+
+    fn next_era(&mut self) -> u32 {
+        self.unswept = self.entries.num_buckets();
+        self.era += 1;
+        self.era
+    }
+
+    /// Frees some flushed and expired entries, in a small, bounded time. Returns whether it should run again soon.
+    pub fn sweep(&mut self, now: Time) -> bool {
+        const REMOVALS: usize = 256;
+        self.policy.settle();
+        self.evict(now);
+        let buckets = self.entries.num_buckets();
+        let mut removed = 0;
+        for _ in 0..buckets.min(8192) {
+            self.cursor = (self.cursor + 1) % buckets;
+            self.unswept = self.unswept.saturating_sub(1);
+            let Some(entry) = self.entries.get_bucket(self.cursor) else { continue };
+            if self.is_flushed(entry) || (entry.deadline <= now && entry.fetch().is_none()) {
+                self.remove(entry.hash, now);
+                removed += 1;
+                if removed == REMOVALS {
+                    return true;
+                }
+            }
+        }
+        if buckets > 1024 && self.entries.len() < buckets / 16 {
+            self.entries.shrink_to(self.entries.len() * 2, |entry| entry.hash);
+            self.groups.shrink();
+        }
+        self.unswept > 0
+    }
+
+    fn evict(&mut self, now: Time) {
+        for hash in self.policy.evicted() {
+            if let Some(entry) = self.unlink(hash) {
+                self.usage.evictions += 1;
+                if entry.hits == 0 {
+                    self.admission.judge(hash, Verdict::Wasted(entry.strikes), now);
+                }
+            }
+        }
+    }
+
+    fn remove(&mut self, hash: u64, now: Time) {
+        let Some(entry) = self.unlink(hash) else { return };
+        if entry.weight() > 0 {
+            self.policy.remove(hash);
+        }
+        let verdict = if entry.hits > 0 { Verdict::Useful } else { Verdict::Wasted(entry.strikes) };
+        self.admission.judge(hash, verdict, now);
+    }
+
+    fn unlink(&mut self, hash: u64) -> Option<Entry> {
+        let (entry, _) = self.entries.find_entry(hash, |entry| entry.hash == hash).ok()?.remove();
+        entry.keys().for_each(|key| self.groups.remove(key, hash));
+        self.usage.bytes -= entry.weight();
+        self.usage.entries -= u64::from(entry.weight() > 0);
+        Some(entry)
+    }
+}

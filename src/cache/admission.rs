@@ -1,0 +1,130 @@
+//! Which misses become fills. A read earns a place by coming again soon, and loses it if its fills are wasted.
+//! Fills cost Redis extra commands, so they draw on a budget that hits replenish.
+
+use crate::clock::Time;
+use crate::config;
+
+/// The budget counts sixteenths of a command, and each forwarded command earns one of them.
+const COMMAND: i64 = 16;
+/// What forwarded commands alone can save up, and what reads that are clearly hot may overdraw.
+const ALLOWANCE: i64 = 192 * COMMAND;
+/// What hits can save up.
+const SAVINGS: i64 = 32 * 1024 * COMMAND;
+const MAX_STRIKES: u8 = 4;
+
+pub(super) enum Verdict {
+    Useful,
+    /// It was never hit, after this many earlier fills that weren't either.
+    Wasted(u8),
+}
+
+/// What is remembered of a read that has no entry. A tag of 0 marks a free place.
+#[derive(Clone, Copy, Default)]
+struct Note {
+    tag: u8,
+    period: u8,
+    misses: u8,
+    strikes: u8,
+}
+
+pub struct Admission {
+    notes: Vec<[u8; 4]>,
+    /// A note lasts for one or two periods of `1 << period_shift` nanoseconds: about `max_age`.
+    period_shift: u32,
+    budget: i64,
+    collisions: u8,
+}
+
+impl Admission {
+    pub(super) fn new(config: &config::Cache) -> Self {
+        let places = (config.max_memory / 256).clamp(4096, 1 << 26).next_power_of_two();
+        let period_shift = config.max_age.as_nanos().max(1 << 30).ilog2();
+        Self { notes: vec![[0; 4]; places as usize], period_shift, budget: ALLOWANCE, collisions: 0 }
+    }
+
+    /// A client's command went to Redis.
+    #[inline]
+    pub fn earn(&mut self) {
+        self.budget += i64::from(self.budget < ALLOWANCE);
+    }
+
+    #[inline]
+    pub(super) fn reward(&mut self) {
+        self.budget = SAVINGS.min(self.budget + COMMAND);
+    }
+
+    /// Pays for commands of the proxy's own, if the budget has anything left.
+    pub fn afford(&mut self, commands: usize) -> bool {
+        let affordable = self.budget > 0;
+        if affordable {
+            self.spend(commands);
+        }
+        affordable
+    }
+
+    /// Pays for commands that are sent in any case.
+    pub fn spend(&mut self, commands: usize) {
+        self.budget = (self.budget - commands as i64 * COMMAND).max(-2 * ALLOWANCE);
+    }
+
+    #[inline]
+    pub(super) fn admit(&mut self, hash: u64, cost: usize, now: Time) -> bool {
+        let (mut note, period) = (self.note(hash), self.period(now));
+        let is_recent = note.tag != 0 && period.wrapping_sub(note.period) <= 1;
+        if !is_recent || note.tag != tag(hash) {
+            // Two reads that share a place and take turns would otherwise keep each other out for ever.
+            self.collisions = self.collisions.wrapping_add(is_recent.into());
+            if is_recent && self.collisions % 7 == 6 {
+                return false;
+            }
+            note = Note { tag: tag(hash), ..Note::default() };
+        }
+        (note.period, note.misses) = (period, note.misses.saturating_add(1));
+        self.set(hash, note);
+        let needed = 2 << note.strikes;
+        let least_budget = if note.misses >= needed + 2 { -ALLOWANCE } else { 0 };
+        let admitted = note.misses >= needed && self.budget > least_budget;
+        if admitted {
+            self.spend(cost);
+        }
+        admitted
+    }
+
+    /// Frees the note of a read that now has an entry.
+    pub(super) fn take_strikes(&mut self, hash: u64) -> u8 {
+        let strikes = self.note(hash).strikes;
+        self.set(hash, Note::default());
+        strikes
+    }
+
+    /// Remembers how an entry fared. One that was useful is filled again at its next miss.
+    pub(super) fn judge(&mut self, hash: u64, verdict: Verdict, now: Time) {
+        let (misses, strikes) = match verdict {
+            Verdict::Useful => (3, 0),
+            Verdict::Wasted(strikes) => (0, MAX_STRIKES.min(strikes + 1)),
+        };
+        self.set(hash, Note { tag: tag(hash), period: self.period(now), misses, strikes });
+    }
+
+    fn period(&self, now: Time) -> u8 {
+        (now.0 >> self.period_shift) as u8
+    }
+
+    fn place(&self, hash: u64) -> usize {
+        hash as usize & (self.notes.len() - 1)
+    }
+
+    fn note(&self, hash: u64) -> Note {
+        let [tag, period, misses, strikes] = self.notes[self.place(hash)];
+        Note { tag, period, misses, strikes }
+    }
+
+    fn set(&mut self, hash: u64, Note { tag, period, misses, strikes }: Note) {
+        let place = self.place(hash);
+        self.notes[place] = [tag, period, misses, strikes];
+    }
+}
+
+fn tag(hash: u64) -> u8 {
+    ((hash >> 40) as u8).max(1)
+}

@@ -1,0 +1,57 @@
+//! moka, as the judge of which entries fit in the budget. It holds each entry's hash and weight.
+//! Only the engine's lock holder calls it, so its inserts never have to sleep for another thread.
+
+use std::sync::Arc;
+
+use foldhash::quality::RandomState;
+use moka::notification::RemovalCause;
+use parking_lot::Mutex;
+
+pub struct Policy {
+    moka: moka::sync::Cache<u64, u32, RandomState>,
+    evicted: Arc<Mutex<Vec<u64>>>,
+}
+
+impl Policy {
+    pub fn new(max_memory: u64) -> Self {
+        let evicted = Arc::<Mutex<Vec<u64>>>::default();
+        let sink = evicted.clone();
+        let moka = moka::sync::Cache::builder()
+            .max_capacity(max_memory)
+            .weigher(|_, weight| *weight)
+            .eviction_listener(move |hash, _, cause| {
+                if cause == RemovalCause::Size {
+                    sink.lock().push(*hash);
+                }
+            })
+            .build_with_hasher(RandomState::default());
+        Self { moka, evicted }
+    }
+
+    pub fn insert(&self, hash: u64, weight: u64, over_budget: bool) {
+        // moka counts only lookups towards a newcomer's popularity.
+        self.touch(hash);
+        self.moka.insert(hash, weight.try_into().unwrap_or(u32::MAX));
+        // moka settles by itself every 64 writes, which is soon enough for small entries.
+        if over_budget && weight > 4096 {
+            self.settle();
+        }
+    }
+
+    pub fn touch(&self, hash: u64) {
+        self.moka.get(&hash);
+    }
+
+    pub fn remove(&self, hash: u64) {
+        self.moka.invalidate(&hash);
+    }
+
+    pub fn settle(&self) {
+        self.moka.run_pending_tasks();
+    }
+
+    /// What moka has pushed out or turned away since the last call.
+    pub fn evicted(&self) -> Vec<u64> {
+        std::mem::take(&mut self.evicted.lock())
+    }
+}

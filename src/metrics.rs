@@ -1,0 +1,104 @@
+//! Every metric, with its help text. No label ever holds a key name or a secret.
+
+use prometheus::core::Collector;
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
+
+pub struct Metrics {
+    registry: Registry,
+    pub commands: IntCounter,
+    pub hits: IntCounter,
+    pub misses: IntCounter,
+    pub coalesced: IntCounter,
+    pub local_backfills: IntCounter,
+    pub invalidations: IntCounter,
+    pub flushes: IntCounter,
+    pub evictions: IntCounter,
+    pub proof_waits: IntCounter,
+    pub cache_bytes: IntGauge,
+    pub cache_entries: IntGauge,
+    pub cache_max_bytes: IntGauge,
+    pub caching_enabled: IntGauge,
+    pub caching_off: IntGaugeVec,
+    pub connections: IntGauge,
+    pub connections_accepted: IntCounter,
+    pub connections_dropped: IntCounterVec,
+    pub upstream_up: IntGaugeVec,
+    pub upstream_connections: IntGaugeVec,
+    pub upstream_commands: IntCounterVec,
+    pub upstream_errors: IntCounterVec,
+    pub upstream_latency: Histogram,
+    pub redirects: IntCounterVec,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let registry = Registry::new_custom(Some("nearcache".into()), None).expect("the prefix is valid");
+        let counter = |name, help| register(&registry, IntCounter::new(name, help));
+        let gauge = |name, help| register(&registry, IntGauge::new(name, help));
+        let gauges = |name, label, help| register(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
+        // Known label values start at 0, so that the first event shows as an increase.
+        let counters = |name, label, values: &[&str], help| {
+            let counters = register(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
+            values.iter().for_each(|value| _ = counters.with_label_values(&[value]));
+            counters
+        };
+        let latency =
+            HistogramOpts::new("upstream_latency_seconds", "From writing a batch to a link to its last reply.")
+                .buckets(vec![1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0]);
+        let backfills = counters("backfills_total", "tier", &[], "Replies stored.");
+        Self {
+            commands: counter("commands_total", "Commands received from clients."),
+            hits: counter("hits_total", "Reads answered from the local tier. MGET counts each key."),
+            misses: counter("misses_total", "Cacheable reads sent to Redis. MGET counts each key."),
+            coalesced: counter("coalesced_total", "Reads answered by a fetch that another read had started."),
+            local_backfills: backfills.with_label_values(&["local"]),
+            invalidations: counter("invalidations_total", "Entries dropped because their key changed."),
+            flushes: counter("flushes_total", "Times that all entries, or all of one link, were dropped."),
+            evictions: counter("evictions_total", "Entries pushed out or turned away for lack of memory."),
+            proof_waits: counter("proof_waits_total", "Reads that waited for a link to prove an entry fresh."),
+            cache_bytes: gauge("cache_bytes", "Memory that entries take, bookkeeping included."),
+            cache_entries: gauge("cache_entries", "Replies in the local tier."),
+            cache_max_bytes: gauge("cache_max_bytes", "The setting cache.max_memory."),
+            caching_enabled: gauge("caching_enabled", "1 if some link can cache, else 0."),
+            caching_off: gauges("caching_off", "reason", "1 for each reason why some or all links cannot cache."),
+            connections: gauge("connections", "Clients connected."),
+            connections_accepted: counter("connections_accepted_total", "Client connections accepted."),
+            connections_dropped: counters(
+                "connections_dropped_total",
+                "reason",
+                &["connection_limit", "request_limit", "output_limit", "bad_request", "upstream_lost"],
+                "Client connections that the proxy closed or refused.",
+            ),
+            upstream_up: gauges("upstream_up", "node", "1 if the node can be reached, else 0."),
+            upstream_connections: gauges("upstream_connections", "kind", "Connections to Redis: link or pinned."),
+            upstream_commands: counters("upstream_commands_total", "node", &[], "Commands sent on links."),
+            upstream_errors: counters(
+                "upstream_errors_total",
+                "kind",
+                &["connect", "lost", "timeout"],
+                "Failed attempts to connect, links that broke, and links that fell silent.",
+            ),
+            upstream_latency: register(&registry, Histogram::with_opts(latency)),
+            redirects: counters(
+                "redirects_total",
+                "kind",
+                &["moved", "ask", "tryagain"],
+                "Cluster redirects absorbed.",
+            ),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    /// The Prometheus text format.
+    pub fn render(&self) -> String {
+        prometheus::TextEncoder.encode_to_string(&self.registry.gather()).expect("gathered metrics are valid")
+    }
+}
+
+fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
+    let collector = collector.expect("the metric is well formed");
+    registry.register(Box::new(collector.clone())).expect("the metric's name is unique");
+    collector
+}

@@ -1,0 +1,13 @@
+//! Connections to Redis, and which node holds what.
+
+mod connection;
+mod dial;
+mod pipeline;
+mod pool;
+mod topology;
+
+pub use connection::{Connection, Stream, poll_append};
+pub use dial::{DialError, Dialer, Login, Server, Target};
+pub use pipeline::Pipeline;
+pub use pool::{Pool, PoolKey};
+pub use topology::{Change, Layout, Node, NodeId, NodeRef, Redirect, SLOTS, Shard, Topology, slot_of};

@@ -1,0 +1,178 @@
+//! Opens a connection to a node and logs in.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use redis_protocol::resp3::types::Resp3Frame;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+
+use super::{Connection, NodeRef, Stream};
+use crate::config::{self, Credentials, Endpoint};
+use crate::metrics::Metrics;
+use crate::resp::{self, Encode, Protocol};
+
+/// An identity: whose rights a connection has, and on which database.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Login {
+    /// What the client gave to AUTH, or `None` for the sidecar's own.
+    pub credentials: Option<Credentials>,
+    pub database: u32,
+}
+
+/// All that is needed to open one connection.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub node: NodeRef,
+    /// Tried in order. Only the seeds of a Cluster are more than one.
+    pub endpoints: Vec<Endpoint>,
+    pub credentials: Option<Credentials>,
+    pub database: u32,
+    /// The node is a Cluster's replica, which serves reads only when asked to.
+    pub read_only: bool,
+}
+
+/// What a server said of itself.
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub endpoint: Endpoint,
+    /// Empty unless it speaks RESP3.
+    pub version: Vec<u32>,
+    pub is_cluster: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DialError {
+    Unreachable {
+        endpoints: String,
+        cause: String,
+    },
+    /// Redis's own error for the login.
+    Refused(Bytes),
+}
+
+impl DialError {
+    pub fn unreachable(endpoints: &[Endpoint], cause: impl fmt::Display) -> Self {
+        let endpoints = endpoints.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(",");
+        Self::Unreachable { endpoints, cause: cause.to_string() }
+    }
+
+    /// What a client is told in place of a reply.
+    pub fn reply(&self) -> Bytes {
+        match self {
+            Self::Refused(reply) => reply.clone(),
+            Self::Unreachable { .. } => {
+                let mut reply = Vec::new();
+                reply.error(format!("ERR nearcache: {self}"));
+                reply.into()
+            }
+        }
+    }
+}
+
+impl fmt::Display for DialError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable { endpoints, cause } => write!(f, "upstream {endpoints} is unavailable: {cause}"),
+            Self::Refused(reply) => write!(f, "the upstream refused the login: {}", resp::text(reply).escape_ascii()),
+        }
+    }
+}
+
+pub struct Dialer {
+    timeout: Duration,
+    metrics: Arc<Metrics>,
+}
+
+impl Dialer {
+    pub fn new(config: &config::Upstream, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+        Ok(Self { timeout: config.connect_timeout, metrics })
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// Opens a link, in RESP3 if the server has it.
+    pub async fn link(&self, target: &Target) -> Result<(Connection, Server), DialError> {
+        self.open(target, "link", Protocol::Resp3).await
+    }
+
+    pub async fn pinned(&self, target: &Target, protocol: Protocol) -> Result<Connection, DialError> {
+        Ok(self.open(target, "pinned", protocol).await?.0)
+    }
+
+    async fn open(&self, target: &Target, kind: &str, protocol: Protocol) -> Result<(Connection, Server), DialError> {
+        let mut cause = io::Error::other("no address is known yet");
+        for endpoint in &target.endpoints {
+            let attempt = async {
+                let open = self.metrics.upstream_connections.with_label_values(&[kind]);
+                let mut connection = Connection::new(self.connect(endpoint).await?, open);
+                Ok(log_in(&mut connection, endpoint, target, protocol).await?.map(|server| (connection, server)))
+            };
+            let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, "no answer within upstream.connect_timeout");
+            match tokio::time::timeout(self.timeout, attempt).await.map_err(timed_out).flatten() {
+                Ok(outcome) => return outcome.map_err(DialError::Refused),
+                Err(error) => cause = error,
+            }
+        }
+        self.metrics.upstream_errors.with_label_values(&["connect"]).inc();
+        Err(DialError::unreachable(&target.endpoints, cause))
+    }
+
+    /// Resolves the name afresh each time.
+    async fn connect(&self, endpoint: &Endpoint) -> io::Result<Stream> {
+        let socket = TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?;
+        socket.set_nodelay(true)?;
+        // Subscribers and blocked clients expect silence, so only the kernel can tell them that the peer is gone.
+        let probes = TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
+        SockRef::from(&socket).set_tcp_keepalive(&probes.with_retries(3))?;
+        Ok(Box::new(socket))
+    }
+}
+
+/// Each command goes alone: some servers never answer a failed AUTH that is pipelined. The inner error is a refusal.
+async fn log_in(
+    connection: &mut Connection,
+    endpoint: &Endpoint,
+    target: &Target,
+    protocol: Protocol,
+) -> io::Result<Result<Server, Bytes>> {
+    let mut server = Server { endpoint: endpoint.clone(), version: Vec::new(), is_cluster: false };
+    let database = target.database.to_string();
+    let steps = [
+        target.credentials.as_ref().map(Credentials::command),
+        (protocol == Protocol::Resp3).then(|| vec![&b"HELLO"[..], b"3"]),
+        (target.database != 0).then(|| vec![&b"SELECT"[..], database.as_bytes()]),
+        target.read_only.then(|| vec![&b"READONLY"[..]]),
+    ];
+    for step in steps.iter().flatten() {
+        let reply = connection.call(step).await?;
+        let lacks_resp3 = reply.starts_with(b"-ERR unknown command") || reply.starts_with(b"-NOPROTO");
+        match reply[0] {
+            b'%' => server.describe(&reply),
+            b'-' if step[0] == b"HELLO" && lacks_resp3 => {}
+            // Redis quotes the arguments of a command that it does not know, and these are a password.
+            b'-' if lacks_resp3 => return Err(io::Error::other("the server lacks a command of the login")),
+            b'-' => return Ok(Err(reply)),
+            _ => {}
+        }
+    }
+    Ok(Ok(server))
+}
+
+impl Server {
+    fn describe(&mut self, hello: &[u8]) {
+        let mut fields = resp::elements(hello);
+        while let Some((name, value)) = fields.next().zip(fields.next()) {
+            let Ok(Some((value, _))) = redis_protocol::resp3::decode::complete::decode(value) else { continue };
+            match (resp::text(name), value.as_str()) {
+                (b"version", Some(text)) => self.version = text.split('.').map_while(|n| n.parse().ok()).collect(),
+                (b"mode", mode) => self.is_cluster = mode == Some("cluster"),
+                _ => {}
+            }
+        }
+    }
+}
