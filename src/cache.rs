@@ -134,7 +134,9 @@ impl Cache {
         entry.hits = entry.hits.checked_add(1).unwrap_or(32);
         self.admission.reward();
         // moka's view of popularity matters only once it has to choose, and its counters saturate early.
-        if self.usage.bytes > self.max_memory - self.max_memory / 8 && (entry.hits <= 8 || entry.hits % 16 == 0) {
+        if self.usage.bytes > self.max_memory - self.max_memory / 8
+            && (entry.hits <= 8 || entry.hits.is_multiple_of(16))
+        {
             self.policy.touch(entry.hash);
         }
         entry

@@ -17,7 +17,7 @@ struct Group {
 
 enum Reads {
     One(u64),
-    #[expect(clippy::box_collection, reason = "most groups have one read, and a set in place would triple their size")]
+    /// Boxed, since most groups have one read and a set in place would triple their size.
     Many(Box<HashSet<u64>>),
 }
 
