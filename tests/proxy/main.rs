@@ -1,0 +1,20 @@
+//! Black-box tests: the real binary in front of a real server, one module per topic.
+//! `REDIS_SERVER` names the server; without one the tests fail rather than skip.
+
+#[allow(dead_code, unused_imports, reason = "each binary uses a part of the harness")]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod forms;
+mod rig;
+
+mod bad_requests;
+mod caching;
+mod coalescing;
+mod consistency;
+mod expiry;
+mod mget;
+mod own_writes;
+mod rules;
+mod staleness;
+mod transparent;
