@@ -70,7 +70,11 @@ impl Default for Metrics {
                 "Client connections that the proxy closed or refused.",
             ),
             upstream_up: gauges("upstream_up", "node", "1 if the node can be reached, else 0."),
-            upstream_connections: gauges("upstream_connections", "kind", "Connections to Redis: link or pinned."),
+            upstream_connections: gauges(
+                "upstream_connections",
+                "kind",
+                "Connections to Redis: link, pinned or sentinel.",
+            ),
             upstream_commands: counters("upstream_commands_total", "node", &[], "Commands sent on links."),
             upstream_errors: counters(
                 "upstream_errors_total",

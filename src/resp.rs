@@ -10,7 +10,7 @@ mod request;
 pub use downgrade::{Shape, downgrade};
 pub use encode::{Encode, command};
 pub use output::{Data, Output};
-pub use reply::{Frame, Malformed, Scanner, elements, integer, is_error, is_null, text};
+pub use reply::{Frame, Malformed, Scanner, elements, field, integer, is_error, is_null, text};
 pub use request::{BadRequest, Limits, OwnedRequest, Parsed, Parser, Request};
 
 pub const OK: &[u8] = b"+OK\r\n";

@@ -1,9 +1,12 @@
 //! Connections to Redis, and which node holds what.
 
+pub mod cluster;
 mod connection;
 mod dial;
 mod pipeline;
 mod pool;
+pub mod sentinel;
+mod tls;
 mod topology;
 
 pub use connection::{Connection, Stream, poll_append};

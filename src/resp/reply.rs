@@ -100,6 +100,14 @@ pub fn elements(frame: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     frames(token(frame, 0).map_or(&[], |token| &frame[token.end..]))
 }
 
+/// The value under a name in a map, or in the array that stands for one in RESP2.
+pub fn field<'a>(frame: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let mut children = elements(frame);
+    std::iter::from_fn(|| children.next().zip(children.next()))
+        .find(|pair| text(pair.0) == name.as_bytes())
+        .map(|pair| pair.1)
+}
+
 /// The content of a string or an error, or a number's digits.
 pub fn text(frame: &[u8]) -> &[u8] {
     match token(frame, 0) {

@@ -5,11 +5,13 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::Bytes;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use redis_protocol::resp3::types::Resp3Frame;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 
-use super::{Connection, NodeRef, Stream};
+use super::tls::Tls;
+use super::{Connection, NodeRef, Stream, Topology};
 use crate::config::{self, Credentials, Endpoint};
 use crate::metrics::Metrics;
 use crate::resp::{self, Encode, Protocol};
@@ -32,6 +34,14 @@ pub struct Target {
     pub database: u32,
     /// The node is a Cluster's replica, which serves reads only when asked to.
     pub read_only: bool,
+}
+
+impl Target {
+    /// A server that is asked outside of any topology.
+    pub fn new(endpoints: Vec<Endpoint>, credentials: Option<Credentials>) -> Self {
+        let node = Topology::new(Vec::new()).reference(Topology::SEED).expect("a topology starts with its seed");
+        Self { node, endpoints, credentials, database: 0, read_only: false }
+    }
 }
 
 /// What a server said of itself.
@@ -83,12 +93,14 @@ impl fmt::Display for DialError {
 
 pub struct Dialer {
     timeout: Duration,
+    tls: Option<Tls>,
     metrics: Arc<Metrics>,
 }
 
 impl Dialer {
     pub fn new(config: &config::Upstream, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
-        Ok(Self { timeout: config.connect_timeout, metrics })
+        let tls = config.url.tls.then(|| Tls::new(config)).transpose()?;
+        Ok(Self { timeout: config.connect_timeout, tls, metrics })
     }
 
     pub fn timeout(&self) -> Duration {
@@ -97,39 +109,80 @@ impl Dialer {
 
     /// Opens a link, in RESP3 if the server has it.
     pub async fn link(&self, target: &Target) -> Result<(Connection, Server), DialError> {
-        self.open(target, "link", Protocol::Resp3).await
+        self.open(target, "link", Protocol::Resp3).await.inspect_err(|error| self.count(error))
     }
 
     pub async fn pinned(&self, target: &Target, protocol: Protocol) -> Result<Connection, DialError> {
-        Ok(self.open(target, "pinned", protocol).await?.0)
+        Ok(self.open(target, "pinned", protocol).await.inspect_err(|error| self.count(error))?.0)
+    }
+
+    /// A failure is not counted: one sentinel that is down costs clients nothing.
+    pub(super) async fn sentinel(&self, at: &Endpoint, login: Option<Credentials>) -> Result<Connection, DialError> {
+        Ok(self.open(&Target::new(vec![at.clone()], login), "sentinel", Protocol::Resp2).await?.0)
+    }
+
+    /// Gives up on an exchange after `upstream.connect_timeout`.
+    pub async fn in_time<T>(&self, exchange: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, "no answer within upstream.connect_timeout");
+        tokio::time::timeout(self.timeout, exchange).await.map_err(timed_out).flatten()
+    }
+
+    fn count(&self, error: &DialError) {
+        if let DialError::Unreachable { .. } = error {
+            self.metrics.upstream_errors.with_label_values(&["connect"]).inc();
+        }
     }
 
     async fn open(&self, target: &Target, kind: &str, protocol: Protocol) -> Result<(Connection, Server), DialError> {
-        let mut cause = io::Error::other("no address is known yet");
+        let mut attempts = Vec::new();
         for endpoint in &target.endpoints {
-            let attempt = async {
+            let attempt = self.in_time(async move {
                 let open = self.metrics.upstream_connections.with_label_values(&[kind]);
                 let mut connection = Connection::new(self.connect(endpoint).await?, open);
                 Ok(log_in(&mut connection, endpoint, target, protocol).await?.map(|server| (connection, server)))
-            };
-            let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, "no answer within upstream.connect_timeout");
-            match tokio::time::timeout(self.timeout, attempt).await.map_err(timed_out).flatten() {
-                Ok(outcome) => return outcome.map_err(DialError::Refused),
-                Err(error) => cause = error,
-            }
+            });
+            attempts.push(async {
+                let outcome = attempt.await.map_err(|cause| DialError::unreachable(&target.endpoints, cause))?;
+                outcome.map_err(DialError::Refused)
+            });
         }
-        self.metrics.upstream_errors.with_label_values(&["connect"]).inc();
-        Err(DialError::unreachable(&target.endpoints, cause))
+        first_success(attempts).await.map_err(|errors| {
+            let telling = errors.into_iter().max_by_key(|error| matches!(error, DialError::Refused(_)));
+            telling.unwrap_or_else(|| DialError::unreachable(&target.endpoints, "no address is known yet"))
+        })
     }
 
     /// Resolves the name afresh each time.
     async fn connect(&self, endpoint: &Endpoint) -> io::Result<Stream> {
-        let socket = TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?;
+        let addresses = lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
+        let socket = first_success(addresses.map(TcpStream::connect).collect()).await;
+        let socket =
+            socket.map_err(|mut errors| errors.pop().unwrap_or(io::Error::other("the name has no address")))?;
         socket.set_nodelay(true)?;
         // Subscribers and blocked clients expect silence, so only the kernel can tell them that the peer is gone.
         let probes = TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
         SockRef::from(&socket).set_tcp_keepalive(&probes.with_retries(3))?;
-        Ok(Box::new(socket))
+        match &self.tls {
+            Some(tls) => tls.secure(&endpoint.host, socket).await,
+            None => Ok(Box::new(socket)),
+        }
+    }
+}
+
+/// Starts each attempt when the one before has failed or had its head start, and abandons the rest once one succeeds.
+async fn first_success<T, E>(attempts: Vec<impl Future<Output = Result<T, E>>>) -> Result<T, Vec<E>> {
+    const HEAD_START: Duration = Duration::from_millis(250);
+    let (mut waiting, mut running, mut errors) = (attempts.into_iter(), FuturesUnordered::new(), Vec::new());
+    loop {
+        running.extend(waiting.next());
+        tokio::select! {
+            outcome = running.next() => match outcome {
+                Some(Ok(success)) => return Ok(success),
+                Some(Err(error)) => errors.push(error),
+                None => return Err(errors),
+            },
+            () = tokio::time::sleep(HEAD_START), if waiting.len() > 0 => {}
+        }
     }
 }
 
@@ -176,3 +229,6 @@ impl Server {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
