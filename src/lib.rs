@@ -6,13 +6,14 @@
 //! | `client`, `admin` | a client's connection; HTTP and tools |
 //! | `engine` | what happens to a command: hit, fill, forward, invalidate |
 //! | `upstream` | connections to Redis, topology |
-//! | `cache`, `command`, `rule` | decisions without I/O |
+//! | `cache`, `command`, `hot`, `rule` | decisions without I/O |
 //! | `resp`, `config`, `metrics`, `clock` | the wire format, settings, counters, time |
 
 pub mod cache;
 pub mod clock;
 pub mod command;
 pub mod config;
+pub mod hot;
 pub mod metrics;
 pub mod resp;
 pub mod rule;
