@@ -1,8 +1,8 @@
 //! Which reads the local tier answers, and which always reach Redis.
 //! Harmless: with nothing worth caching, the proxy adds little load and stores nothing in Redis.
 
-use crate::rig::{NO_TIMERS, Rig, assert_error, await_reply};
-use crate::support::{Proxy, Redis};
+use crate::rig::Rig;
+use crate::support::{NO_TIMERS, Proxy, Redis, assert_error, await_reply};
 
 const DATA: &str = "SET s hello; HSET h a 1 b 2 ab 3; RPUSH l 1 2; SADD t 1 2; ZADD z 1.5 a 2 b";
 

@@ -1,8 +1,8 @@
 //! Concurrent misses share one fetch, which belongs to the link and not to the first reader.
 //! The relay holds the reply until every reader has arrived.
 
-use crate::rig::{NO_TIMERS, Rig, assert_error};
-use crate::support::{Client, eventually, sleep_ms};
+use crate::rig::Rig;
+use crate::support::{Client, NO_TIMERS, assert_error, eventually, sleep_ms};
 
 /// Clients that have all sent `read`, whose reply the relay holds.
 fn crowd(rig: &Rig, size: usize, read: &str) -> Vec<Client> {

@@ -3,8 +3,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::rig::{NO_TIMERS, Rig, await_reply};
-use crate::support::{Client, Proxy, Redis, Relay, sleep_ms};
+use crate::rig::Rig;
+use crate::support::{Client, NO_TIMERS, Proxy, Redis, Relay, await_reply, sleep_ms};
 
 /// `wait` runs before the key changes, `signal` runs in Redis after it, and `learn` makes one client hear of that.
 fn read_after(rig: &Rig, wait: impl Fn(&mut Client), signal: &str, learn: &str) -> String {

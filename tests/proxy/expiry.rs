@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::rig::{NO_TIMERS, Rig};
-use crate::support::{Client, sleep_ms};
+use crate::rig::Rig;
+use crate::support::{Client, NO_TIMERS, sleep_ms};
 
 fn rig() -> Rig {
     let rig = Rig::start(NO_TIMERS);

@@ -9,12 +9,23 @@ mod forms;
 mod rig;
 
 mod bad_requests;
+mod blocking;
 mod caching;
 mod coalescing;
 mod consistency;
 mod expiry;
+mod exposure;
+mod isolation;
+mod limits;
 mod mget;
+mod operation;
+mod outage;
 mod own_writes;
+mod pubsub;
+#[cfg(target_os = "linux")]
+mod resources;
 mod rules;
+mod sessions;
 mod staleness;
+mod transactions;
 mod transparent;

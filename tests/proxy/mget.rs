@@ -1,8 +1,8 @@
 //! MGET shares entries with GET and fetches only the keys that it lacks,
 //! yet its reply is always one moment of Redis's history.
 
-use crate::rig::{NO_TIMERS, Rig, assert_error, await_reply};
-use crate::support::{Client, Proxy, Redis};
+use crate::rig::Rig;
+use crate::support::{Client, NO_TIMERS, Proxy, Redis, assert_error, await_reply};
 
 #[test]
 fn mget_is_served_from_what_get_cached() {

@@ -1,8 +1,8 @@
 //! Own writes: once a write is acknowledged, no client of that proxy reads the older value.
 //! Invalidations are held back, so only the proxy's own bookkeeping can be right.
 
-use crate::rig::{NO_TIMERS, Rig};
-use crate::support::{Proxy, Redis};
+use crate::rig::Rig;
+use crate::support::{NO_TIMERS, Proxy, Redis};
 
 /// Writes that outdate a warm `GET k`, with what it must answer afterwards.
 /// Commands separated by `;` share a pipeline; after `|` the writer first waits for its replies.

@@ -1,16 +1,7 @@
 //! The two arrangements that most tests use: a proxy behind a faulty relay,
 //! and a proxy beside a twin server that says what Redis would have answered.
 
-use std::time::Duration;
-
-use crate::support::{Client, Launch, Proxy, Redis, Relay, Reply, eventually};
-
-/// Settings under which no timer refreshes an entry during a test, so only the mechanism under test can.
-/// It ends inside `[cache]`, so more of that table's keys may follow.
-pub const NO_TIMERS: &str = "[cache]\nmax_staleness = '60s'\nmax_age = '10m'\n";
-
-/// How long a wrong reply gets to show up. On a slow machine a test can miss a fault, but never invents one.
-pub const GRACE: Duration = Duration::from_millis(80);
+use crate::support::{Client, GRACE, Launch, NO_TIMERS, Pair, Proxy, Redis, Relay, Reply};
 
 pub struct Rig {
     pub proxy: Proxy,
@@ -31,6 +22,15 @@ impl Rig {
 
     pub fn client(&self) -> Client {
         self.proxy.client()
+    }
+
+    /// A client that has authenticated as a new user with these ACL rules. Its password is `pw`.
+    #[track_caller]
+    pub fn user(&self, name: &str, rules: &str) -> Client {
+        self.redis.run(&format!("ACL SETUSER {name} on >pw {rules}"));
+        let mut client = self.client();
+        client.run(&format!("AUTH {name} pw"));
+        client
     }
 
     /// Sets `key` to `old` in Redis, and returns a client for which reading it is a hit.
@@ -77,16 +77,6 @@ impl Rig {
     }
 }
 
-#[track_caller]
-pub fn await_reply(client: &mut Client, read: &str, expected: &str) {
-    eventually(&format!("`{read}` answers {expected}"), || client.call(read) == expected);
-}
-
-#[track_caller]
-pub fn assert_error(reply: Reply, prefix: &str) {
-    assert!(reply.is_error(prefix), "expected an error starting with {prefix}, got {reply:?}");
-}
-
 pub struct Twins {
     pub proxy: Proxy,
     pub upstream: Redis,
@@ -117,57 +107,6 @@ impl Twins {
     }
 
     pub fn pair(&self, protocol: u8) -> Pair {
-        let [proxied, direct] = [self.proxy.client(), self.twin.client()].map(|client| client.speaking(protocol));
-        Pair { proxied, direct, context: format!("RESP{protocol}") }
-    }
-}
-
-/// A client of the proxy and a client of the twin, which send the same and must receive the same.
-pub struct Pair {
-    pub proxied: Client,
-    pub direct: Client,
-    pub context: String,
-}
-
-impl Pair {
-    /// Commands separated by `;`, each sent once the one before is answered.
-    #[track_caller]
-    pub fn step(&mut self, commands: &str) {
-        for command in commands.split(';') {
-            self.pipeline(command);
-        }
-    }
-
-    /// Commands separated by `;`, sent in one write.
-    #[track_caller]
-    pub fn pipeline(&mut self, commands: &str) {
-        self.send(commands);
-        for command in commands.split(';') {
-            let (got, expected) = (self.proxied.read(), self.direct.read());
-            assert_eq!(got, expected, "proxy (left) and Redis differ at `{command}` of `{commands}`, {}", self.context);
-        }
-    }
-
-    pub fn send(&mut self, commands: &str) {
-        self.proxied.send_all(commands.split(';'));
-        self.direct.send_all(commands.split(';'));
-    }
-
-    pub fn write(&mut self, bytes: &[u8]) {
-        // A server may close in the middle of a bad request; what it said first is then compared.
-        let _ = (self.proxied.write(bytes), self.direct.write(bytes));
-    }
-
-    /// Compares the next `count` replies or pushes.
-    #[track_caller]
-    pub fn expect(&mut self, count: usize) {
-        let (got, expected) = (self.proxied.read_many(count), self.direct.read_many(count));
-        assert_eq!(got, expected, "proxy (left) and Redis differ, {}", self.context);
-    }
-
-    #[track_caller]
-    pub fn expect_close(&mut self) {
-        let expected = self.direct.read_to_close();
-        assert_eq!(self.proxied.read_to_close(), expected, "proxy (left) and Redis differ, {}", self.context);
+        Pair::new(&self.proxy, &self.twin, protocol)
     }
 }

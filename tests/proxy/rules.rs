@@ -1,7 +1,8 @@
 //! The rule keys `match`, `cache`, `consistency` and `coordinates`.
 //! Each test also shows that a key outside the rule keeps the defaults.
 
-use crate::rig::{NO_TIMERS, Rig};
+use crate::rig::Rig;
+use crate::support::NO_TIMERS;
 
 fn rig(rules: &str) -> Rig {
     Rig::start(&format!("{NO_TIMERS}{rules}"))

@@ -1,8 +1,8 @@
 //! Bounded: anyone else's write shows when its invalidation arrives, and within `max_staleness` if it never does.
 //! What Redis doesn't announce at all is ended by `max_age`.
 
-use crate::rig::{NO_TIMERS, Rig, assert_error, await_reply};
-use crate::support::{eventually, sleep_ms};
+use crate::rig::Rig;
+use crate::support::{NO_TIMERS, assert_error, await_reply, eventually, sleep_ms};
 
 const BRIEF: &str = "[cache]\nmax_staleness = '200ms'\nmax_age = '10m'\n";
 

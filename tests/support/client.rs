@@ -9,7 +9,7 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::reply::Framer;
-use super::{DEADLINE, Port, Reply};
+use super::{DEADLINE, GRACE, Port, Reply};
 
 /// A command: either a line, split at white space, or an array of exact arguments.
 pub trait Request {
@@ -52,8 +52,7 @@ impl<R: Request + ?Sized> Request for &R {
     }
 }
 
-enum Input {
-    More,
+enum NoInput {
     Silence,
     Closed,
 }
@@ -97,6 +96,15 @@ impl Client {
     pub fn call(&mut self, request: impl Request) -> Reply {
         self.send(request);
         self.read()
+    }
+
+    /// The reply, or `None` if the connection closes first.
+    #[track_caller]
+    pub fn try_call(&mut self, request: impl Request) -> Option<Reply> {
+        self.write(&request.encode()).ok()?;
+        let reply = self.next_reply(DEADLINE);
+        assert!(!matches!(reply, Err(NoInput::Silence)), "neither a reply nor a close before the deadline");
+        reply.ok()
     }
 
     /// Calls each of several commands separated by `;`, none of which may fail.
@@ -152,17 +160,15 @@ impl Client {
     /// The next reply, or `None` after this much silence; a later read can still take it.
     #[track_caller]
     pub fn read_within(&mut self, patience: Duration) -> Option<Reply> {
-        loop {
-            if let Some(length) = self.framer.advance(&self.input[self.start..]) {
-                self.start += length;
-                return Some(Reply::new(&self.input[self.start - length..self.start]));
-            }
-            match self.receive(patience) {
-                Input::More => {}
-                Input::Silence => return None,
-                Input::Closed => panic!("the connection closed where a reply was due"),
-            }
-        }
+        let reply = self.next_reply(patience);
+        assert!(!matches!(reply, Err(NoInput::Closed)), "the connection closed where a reply was due");
+        reply.ok()
+    }
+
+    /// Fails if anything arrives in the time that a wrong reply would need.
+    #[track_caller]
+    pub fn assert_silent(&mut self) {
+        assert_eq!(self.read_within(GRACE), None, "nothing was due");
     }
 
     /// Everything unread, up to the moment the other side closes.
@@ -170,25 +176,35 @@ impl Client {
     pub fn read_to_close(&mut self) -> String {
         loop {
             match self.receive(DEADLINE) {
-                Input::More => {}
-                Input::Silence => panic!("the connection stayed open"),
-                Input::Closed => return String::from_utf8_lossy(&self.input[self.start..]).into_owned(),
+                Ok(()) => {}
+                Err(NoInput::Silence) => panic!("the connection stayed open"),
+                Err(NoInput::Closed) => return String::from_utf8_lossy(&self.input[self.start..]).into_owned(),
             }
         }
     }
 
-    fn receive(&mut self, patience: Duration) -> Input {
+    fn next_reply(&mut self, patience: Duration) -> Result<Reply, NoInput> {
+        loop {
+            if let Some(length) = self.framer.advance(&self.input[self.start..]) {
+                self.start += length;
+                return Ok(Reply::new(&self.input[self.start - length..self.start]));
+            }
+            self.receive(patience)?;
+        }
+    }
+
+    fn receive(&mut self, patience: Duration) -> Result<(), NoInput> {
         self.input.drain(..std::mem::take(&mut self.start));
         self.socket.set_read_timeout(Some(patience)).unwrap();
         let mut chunk = [0; 32 * 1024];
         match self.socket.read(&mut chunk).map_err(|error| error.kind()) {
-            Ok(0) | Err(ErrorKind::ConnectionReset) => Input::Closed,
+            Ok(0) | Err(ErrorKind::ConnectionReset) => Err(NoInput::Closed),
             Ok(count) => {
                 self.input.extend_from_slice(&chunk[..count]);
-                Input::More
+                Ok(())
             }
-            Err(ErrorKind::Interrupted) => Input::More,
-            Err(ErrorKind::WouldBlock | ErrorKind::TimedOut) => Input::Silence,
+            Err(ErrorKind::Interrupted) => Ok(()),
+            Err(ErrorKind::WouldBlock | ErrorKind::TimedOut) => Err(NoInput::Silence),
             Err(kind) => panic!("cannot read: {kind}"),
         }
     }

@@ -18,11 +18,16 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Self {
-        (0..1000).find_map(|_| Self::claim(fastrand::u16(PORTS))).expect("a free loopback port")
+        (0..1000).find_map(|_| Self::claim(Ipv4Addr::LOCALHOST, fastrand::u16(PORTS))).expect("a free loopback port")
     }
 
-    fn claim(number: u16) -> Option<Self> {
-        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
+    /// The same number on a second loopback address. Linux only.
+    pub fn on_second_address(&self) -> Self {
+        Self::claim(Ipv4Addr::new(127, 0, 0, 2), self.number()).expect("the port is free on 127.0.0.2")
+    }
+
+    fn claim(host: Ipv4Addr, number: u16) -> Option<Self> {
+        let address = SocketAddr::from((host, number));
         let lock = UdpSocket::bind(address).ok()?;
         // The probe never listens: a copy inherited by another thread's fork must not block the real server.
         let probe = Socket::new(Domain::IPV4, Type::STREAM, None).ok()?;

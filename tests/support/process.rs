@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::net::TcpStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
@@ -40,6 +40,17 @@ impl Process {
 
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
+    }
+
+    #[track_caller]
+    pub fn await_exit(&mut self) -> ExitStatus {
+        eventually(&format!("{} exits", self.name), || !self.is_running());
+        self.child.wait().unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        eventually(&format!("the log says {text}"), || self.log().contains(text));
     }
 
     pub fn log(&self) -> String {

@@ -3,7 +3,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use tempfile::TempDir;
 
@@ -51,18 +51,23 @@ impl Launch {
         Self { workers, ..self }
     }
 
-    /// Runs a subcommand, given through `args`, to its end.
-    pub fn output(mut self) -> Output {
-        self.command.args(["--config", "nearcache.toml"]).output().unwrap()
+    /// Runs to its end, and returns whether it succeeded and all that it printed.
+    pub fn finish(mut self, upstream: &str) -> (bool, String) {
+        let (mut process, _ports) = self.run(upstream);
+        (process.await_exit().success(), process.log())
     }
 
-    /// Returns once the proxy listens, whatever the state of its upstream.
-    pub fn spawn(mut self, upstream: &str) -> Proxy {
+    fn run(&mut self, upstream: &str) -> (Process, [Port; 2]) {
         let (port, admin) = (Port::reserve(), Port::reserve());
         self.command.args(["--config", "nearcache.toml", "--upstream", upstream]);
         self.command.args(["--listen", &format!("{}:{}", self.host, port.number()), "--admin", &admin.to_string()]);
         self.command.args(["--workers", &self.workers.to_string()]);
-        let mut process = Process::spawn(&mut self.command);
+        (Process::spawn(&mut self.command), [port, admin])
+    }
+
+    /// Returns once the proxy listens, whatever the state of its upstream.
+    pub fn spawn(mut self, upstream: &str) -> Proxy {
+        let (mut process, [port, admin]) = self.run(upstream);
         process.await_listening(&port);
         process.await_listening(&admin);
         Proxy { process, port, admin, _dir: self.dir }
@@ -71,7 +76,7 @@ impl Launch {
     /// Returns once the proxy reports itself ready.
     pub fn start(self, upstream: &str) -> Proxy {
         let proxy = self.spawn(upstream);
-        eventually("the proxy is ready", || proxy.http("/readyz").0 == 200);
+        proxy.await_ready();
         proxy
     }
 }
@@ -92,6 +97,11 @@ impl Proxy {
         Client::connect(&self.port)
     }
 
+    #[track_caller]
+    pub fn await_ready(&self) {
+        eventually("the proxy is ready", || self.http("/readyz").0 == 200);
+    }
+
     /// The status and body of a GET on the admin address.
     pub fn http(&self, path: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(self.admin.address()).unwrap();
@@ -104,7 +114,7 @@ impl Proxy {
         (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
     }
 
-    /// The sum of `nearcache_<name>` over its labels; 0 while it has no series.
+    /// The sum of `nearcache_<name>` over its labels, unless `name` ends in some; 0 while it has no series.
     pub fn metric(&self, name: &str) -> u64 {
         let (_, page) = self.http("/metrics");
         let series = page.lines().filter_map(|line| line.strip_prefix("nearcache_")?.strip_prefix(name));
@@ -118,6 +128,14 @@ impl Proxy {
         let before = self.metric("hits_total");
         let reply = client.call(read);
         (self.metric("hits_total") > before).then_some(reply)
+    }
+
+    /// Repeats a read on new connections until it answers `expected`, through whatever errors and closes.
+    #[track_caller]
+    pub fn await_reply(&self, read: &str, expected: &str) {
+        eventually(&format!("`{read}` answers {expected}"), || {
+            self.client().try_call(read).is_some_and(|reply| reply == expected)
+        });
     }
 
     /// Repeats a read until it hits, so that no test of the cache passes with nothing cached.

@@ -17,20 +17,44 @@ pub struct Redis {
 
 impl Redis {
     pub fn start() -> Self {
-        Self::start_on(Port::reserve())
+        Self::start_on(Port::reserve(), "")
     }
 
-    pub fn start_on(port: Port) -> Self {
+    /// `config` holds more lines of redis.conf.
+    pub fn start_on(port: Port, config: &str) -> Self {
+        let common = "save ''\nenable-debug-command local\nrepl-diskless-sync-delay 0";
+        Self::spawn(port, &format!("{common}\n{config}"), &[])
+    }
+
+    /// Returns once the replica has synced.
+    pub fn replica_of(master: &Redis) -> Self {
+        let replica = Self::start_on(Port::reserve(), &format!("replicaof 127.0.0.1 {}", master.port.number()));
+        replica.await_synced();
+        replica
+    }
+
+    /// A sentinel that watches `master` under the name `main`, and alone may fail it over.
+    pub fn sentinel(master: &Port, config: &str) -> Self {
+        let monitor = format!("sentinel monitor main 127.0.0.1 {} 1", master.number());
+        Self::spawn(Port::reserve(), &format!("{monitor}\n{config}"), &["--sentinel"])
+    }
+
+    fn spawn(port: Port, config: &str, flags: &[&str]) -> Self {
         let dir = TempDir::new().unwrap();
+        let config = format!("bind {}\nport {}\nloglevel warning\n{config}\n", port.address().ip(), port.number());
+        std::fs::write(dir.path().join("redis.conf"), config).unwrap();
         let mut command = Command::new(std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()));
-        command.arg("--dir").arg(dir.path()).args(["--bind", "127.0.0.1", "--port", &port.number().to_string()]);
-        command.args(["--save", "", "--loglevel", "warning"]);
-        command.args(["--enable-debug-command", "local", "--repl-diskless-sync-delay", "0"]);
+        command.current_dir(dir.path()).arg("./redis.conf").args(flags);
         let mut process = Process::spawn(&mut command);
         process.await_listening(&port);
         let mut control = Client::connect(&port);
         eventually("Redis answers", || control.call("PING") == "PONG");
         Self { process, port, control: Mutex::new(control), _dir: dir }
+    }
+
+    #[track_caller]
+    pub fn await_synced(&self) {
+        eventually("the replica has synced", || self.call("INFO").field("master_link_status").as_deref() == Some("up"));
     }
 
     /// Kills the server and keeps its port, for a restart.

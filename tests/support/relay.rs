@@ -13,6 +13,7 @@ use super::{Port, eventually};
 
 const INVALIDATION: &[u8] = b">2\r\n$10\r\ninvalidate\r\n";
 const CHOPPED: usize = 4096;
+const RECORDED: usize = 1 << 20;
 
 type Predicate = Box<dyn FnMut(&[u8]) -> bool + Send>;
 
@@ -50,7 +51,11 @@ impl Relay {
     }
 
     pub fn delay_ms(&self, milliseconds: u64) {
-        self.shared.state.lock().delay = Duration::from_millis(milliseconds);
+        self.delay(Duration::from_millis(milliseconds));
+    }
+
+    pub fn delay(&self, delay: Duration) {
+        self.shared.state.lock().delay = delay;
     }
 
     /// Delivers in pieces of 4 KiB from now on.
@@ -101,7 +106,7 @@ impl Relay {
         self.release();
     }
 
-    /// What has been sent to the server since the last call.
+    /// What has been sent to the server since the last call, up to about 1 MiB.
     pub fn take_requests(&self) -> String {
         String::from_utf8_lossy(&std::mem::take(&mut self.shared.state.lock().requests)).into_owned()
     }
@@ -139,7 +144,7 @@ impl Shared {
         thread::scope(|scope| {
             scope.spawn(move || {
                 each_chunk(near, |chunk| {
-                    self.state.lock().requests.extend_from_slice(chunk);
+                    self.record(chunk);
                     far.write_all(chunk).is_ok()
                 });
                 let _ = far.shutdown(Shutdown::Write);
@@ -163,6 +168,13 @@ impl Shared {
             }
             let _ = near.shutdown(Shutdown::Both);
         });
+    }
+
+    fn record(&self, chunk: &[u8]) {
+        let requests = &mut self.state.lock().requests;
+        if requests.len() < RECORDED {
+            requests.extend_from_slice(chunk);
+        }
     }
 
     fn pass(&self, piece: &[u8]) {
