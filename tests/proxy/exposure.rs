@@ -1,6 +1,6 @@
 //! Who may use the sidecar and its credentials, over TCP and Unix sockets.
 
-use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 
 use tempfile::TempDir;
 
@@ -132,7 +132,7 @@ fn a_unix_socket_serves_the_same_cache_and_replaces_a_dead_socket_file() {
     drop(UnixDatagram::bind(&path).unwrap());
     let proxy = Launch::new("").args(&["--listen", &format!("unix:{}", path.display())]).start(&redis.port.url());
     proxy.warm(&mut proxy.client(), "GET k");
-    let mut client = Client::connect_unix(&path);
+    let mut client = Client::over(UnixStream::connect(&path).unwrap());
     assert_eq!(proxy.hit(&mut client, "GET k").expect("a hit"), "(nil)");
     assert_eq!(client.pipeline(["SET k v", "GET k", "SUBSCRIBE c"]), ["OK", "v", "[subscribe c 1]"]);
 }

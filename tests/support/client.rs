@@ -2,11 +2,10 @@
 //! It shares no code with the proxy, so the two can't agree on a mistake.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::Shutdown;
-use std::path::Path;
+use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::Socket;
 
 use super::reply::Framer;
 use super::{DEADLINE, GRACE, Port, Reply};
@@ -67,18 +66,13 @@ pub struct Client {
 
 impl Client {
     pub fn connect(port: &Port) -> Self {
-        let client = Self::open(Domain::IPV4, &port.address().into());
-        client.socket.set_tcp_nodelay(true).unwrap();
-        client
+        let stream = TcpStream::connect(port.address()).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self::over(stream)
     }
 
-    pub fn connect_unix(path: &Path) -> Self {
-        Self::open(Domain::UNIX, &SockAddr::unix(path).unwrap())
-    }
-
-    fn open(domain: Domain, address: &SockAddr) -> Self {
-        let socket = Socket::new(domain, Type::STREAM, None).unwrap();
-        socket.connect(address).unwrap();
+    pub fn over(stream: impl Into<Socket>) -> Self {
+        let socket = stream.into();
         socket.set_write_timeout(Some(DEADLINE)).unwrap();
         Self { socket, input: Vec::new(), start: 0, framer: Framer::default() }
     }

@@ -23,7 +23,7 @@ pub use process::Process;
 pub use proxy::{Launch, Proxy};
 pub use redis::Redis;
 pub use relay::Relay;
-pub use reply::Reply;
+pub use reply::{Framer, Reply};
 
 /// How long to wait for what must happen. Only a failing test waits it out, so it suits a loaded machine.
 pub const DEADLINE: Duration = Duration::from_secs(15);

@@ -105,7 +105,7 @@ impl Head {
 
 /// Finds where a reply ends, without recursion and without rescanning a partial one.
 #[derive(Default)]
-pub(super) struct Framer {
+pub struct Framer {
     scanned: usize,
     /// Elements still due after the one at `scanned`.
     due: usize,
@@ -113,7 +113,7 @@ pub(super) struct Framer {
 
 impl Framer {
     /// The length of the reply that starts `bytes`, once all of it is there.
-    pub(super) fn advance(&mut self, bytes: &[u8]) -> Option<usize> {
+    pub fn advance(&mut self, bytes: &[u8]) -> Option<usize> {
         loop {
             let head = Head::parse(&bytes[self.scanned..])?;
             let end = self.scanned + head.line + head.body;

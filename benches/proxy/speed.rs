@@ -1,0 +1,109 @@
+//! Cost, throughput and latency. Contenders take turns within each round, so a slow spell hits them all alike.
+
+use std::time::Duration;
+
+use crate::shape::{Contender, Shape};
+use crate::stage::Stage;
+use crate::{Plan, load, print_header, print_row};
+
+/// One contender in one round. CPU is in nanoseconds a command.
+struct Sample {
+    own_cpu: f64,
+    /// With the upstream's.
+    total_cpu: f64,
+    throughput: f64,
+    median_us: f64,
+    p99_us: f64,
+    /// Commands that Redis ran, for each one sent.
+    reaching_redis: f64,
+}
+
+pub fn report(plan: &Plan, shapes: &[Shape]) {
+    if shapes.is_empty() {
+        return;
+    }
+    println!(
+        "\nCPU is per command; a ratio is nearcache's figure over that row's. Latency is that of a whole pipeline."
+    );
+    print_header(&[
+        "shape",
+        "server",
+        "own CPU ns",
+        "ratio",
+        "CPU with Redis ns",
+        "ratio",
+        "commands/s",
+        "p50 µs",
+        "p99 µs",
+        "Redis commands each",
+        "peak MiB",
+    ]);
+    for shape in shapes {
+        compare(plan, &shape.clone().within(plan.most_keys));
+    }
+}
+
+fn compare(plan: &Plan, shape: &Shape) {
+    let stage = Stage::start(plan, shape);
+    stage.prepare(shape);
+    let round =
+        |seed| -> Vec<_> { (0..stage.contenders.len()).map(|at| measure(plan, shape, &stage, at, seed)).collect() };
+    // The first round opens the upstream connections and grows the buffers.
+    round(0);
+    let rounds: Vec<_> = (1..=plan.rounds).map(round).collect();
+    for (at, &(contender, _)) in stage.contenders.iter().enumerate() {
+        let figure = |of: fn(&Sample) -> f64| median(rounds.iter().map(|round| of(&round[at])));
+        let ratio = |of: fn(&Sample) -> f64| match at {
+            0 => String::new(),
+            _ => format!("{:.2}", median(rounds.iter().map(|round| of(&round[0]) / of(&round[at])))),
+        };
+        print_row(&[
+            if at == 0 { shape.name.clone() } else { String::new() },
+            contender.to_string(),
+            format!("{:.0}", figure(|sample| sample.own_cpu)),
+            ratio(|sample| sample.own_cpu),
+            format!("{:.0}", figure(|sample| sample.total_cpu)),
+            ratio(|sample| sample.total_cpu),
+            format!("{:.0}", figure(|sample| sample.throughput)),
+            format!("{:.0}", figure(|sample| sample.median_us)),
+            format!("{:.0}", figure(|sample| sample.p99_us)),
+            format!("{:.3}", figure(|sample| sample.reaching_redis)),
+            format!("{:.1}", stage.process(contender).peak_resident_mib()),
+        ]);
+    }
+}
+
+fn measure(plan: &Plan, shape: &Shape, stage: &Stage, at: usize, seed: u64) -> Sample {
+    let ((contender, address), nodes) = (&stage.contenders[at], stage.nodes());
+    let process = stage.process(*contender);
+    nodes.iter().for_each(|node| plan.cores.share(node.process.id()));
+    plan.cores.dedicate(process.id(), shape.workers);
+
+    let meter = || {
+        let upstream = nodes.iter().filter(|_| *contender != Contender::Redis).map(|node| node.process.cpu_ns());
+        [process.cpu_ns(), upstream.sum(), nodes.iter().map(|node| node.all_calls()).sum()]
+    };
+    let (mut outcome, [before, after]) = load::run(shape, address, seed, plan.round, meter);
+    let [own_cpu, upstream_cpu, reaching_redis] =
+        [0, 1, 2].map(|at| after[at].saturating_sub(before[at]) as f64 / outcome.commands as f64);
+    outcome.latencies.sort();
+    let percentile = |percent| micros(outcome.latencies[outcome.latencies.len() * percent / 100]);
+    Sample {
+        own_cpu,
+        total_cpu: own_cpu + upstream_cpu,
+        throughput: outcome.commands as f64 / outcome.elapsed.as_secs_f64(),
+        median_us: percentile(50),
+        p99_us: percentile(99),
+        reaching_redis,
+    }
+}
+
+fn micros(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1e6
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
