@@ -131,9 +131,11 @@ impl ServerCertVerifier for Verifier {
         match chain.verify_server_cert(certificate, intermediates, name, ocsp, now) {
             // `openssl req -x509` marks a self-signed certificate as a CA. Its dates are checked before this mark.
             Err(Error::InvalidCertificate(CertificateError::Other(cause)))
-                if cause.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
-                    && self.given.contains(certificate) =>
+                if cause.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity) =>
             {
+                if !self.given.contains(certificate) {
+                    return Err(CertificateError::UnknownIssuer.into());
+                }
                 verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
             }
             outcome => outcome,
