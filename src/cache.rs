@@ -2,6 +2,7 @@
 //! Whether an entry may be served also depends on its link's proof, which is the engine's business.
 
 mod admission;
+mod capacity;
 mod entry;
 mod groups;
 mod policy;
@@ -14,6 +15,7 @@ use hashbrown::HashTable;
 
 pub use self::admission::Admission;
 use self::admission::Verdict;
+pub use self::capacity::Capacity;
 pub use self::entry::{Entry, Origin};
 use self::groups::Groups;
 use self::policy::Policy;
@@ -54,6 +56,7 @@ pub struct Cache {
     groups: Groups,
     policy: Policy,
     pub admission: Admission,
+    pub capacity: Capacity,
     hasher: foldhash::fast::RandomState,
     /// Rises at each flush. An entry is dead if it was born before its link or its slot was last flushed.
     era: u32,
@@ -73,7 +76,8 @@ impl Cache {
             entries: HashTable::new(),
             groups: Groups::default(),
             policy: Policy::new(config.max_memory),
-            admission: Admission::new(config),
+            admission: Admission::new(config, 0),
+            capacity: Capacity::new(config),
             hasher: foldhash::fast::RandomState::default(),
             era: 0,
             link_eras: Vec::new(),
@@ -131,14 +135,9 @@ impl Cache {
     #[inline]
     pub fn hit(&mut self, place: Place) -> &Entry {
         let entry = self.entries.get_bucket_mut(place.0).expect("a place lasts until the cache changes");
-        entry.hits = entry.hits.checked_add(1).unwrap_or(32);
-        self.admission.reward();
-        // moka's view of popularity matters only once it has to choose, and its counters saturate early.
-        if self.usage.bytes > self.max_memory - self.max_memory / 8
-            && (entry.hits <= 8 || entry.hits.is_multiple_of(16))
-        {
-            self.policy.touch(entry.hash);
-        }
+        self.policy.hit(entry.hash, &mut entry.hits, self.usage.bytes);
+        self.admission.reward(1);
+        self.capacity.hit(entry);
         entry
     }
 
@@ -148,7 +147,12 @@ impl Cache {
         if self.entries.find(read.hash, |entry| entry.hash == read.hash).is_some() {
             self.remove(read.hash, now);
         }
-        self.max_memory > 0 && read.args.len() <= MAX_ARGS && self.admission.admit(read.hash, cost, now)
+        if self.max_memory == 0 || read.args.len() > MAX_ARGS {
+            return false;
+        }
+        let is_admitted = self.admission.admit(read.hash, cost, now);
+        self.capacity.miss(read.hash, cost, is_admitted, now);
+        is_admitted
     }
 
     /// Creates the entry that `fetch` will fill, unless one of its keys is invalidated first.
@@ -192,10 +196,12 @@ impl Cache {
         entry.set_fetch(None);
         let Some(reply) = reply.filter(|reply| reply.len() <= self.max_value && expires.min(too_old) > now) else {
             self.remove(hash, now);
+            self.capacity.fail(hash);
             return false;
         };
         let before = entry.weight();
         entry.store(reply, expires, too_old);
+        self.capacity.fill(entry, before > 0);
         let weight = entry.weight();
         self.usage.entries += u64::from(before == 0);
         self.usage.bytes = self.usage.bytes + weight - before;
@@ -208,6 +214,7 @@ impl Cache {
     /// Returns how many replies it dropped.
     #[inline]
     pub fn invalidate(&mut self, key: KeyHash, now: Time, unaffected: impl Fn(u32) -> bool) -> u64 {
+        self.capacity.invalidate(key);
         let mut dropped = 0;
         for hash in self.groups.members(key) {
             let Some(entry) = self.entries.find_mut(hash, |entry| entry.hash == hash) else { continue };
@@ -247,6 +254,7 @@ impl Cache {
     /// Frees some flushed and expired entries, in a small, bounded time. Returns whether it should run again soon.
     pub fn sweep(&mut self, now: Time) -> bool {
         const REMOVALS: usize = 256;
+        self.capacity.advance(self.usage, now);
         self.policy.settle();
         self.evict(now);
         let buckets = self.entries.num_buckets();

@@ -36,8 +36,9 @@ pub struct Admission {
 }
 
 impl Admission {
-    pub(super) fn new(config: &config::Cache) -> Self {
-        let places = (config.max_memory / 256).clamp(4096, 1 << 26).next_power_of_two();
+    /// For one read in `1 << shift`.
+    pub(super) fn new(config: &config::Cache, shift: u32) -> Self {
+        let places = ((config.max_memory / 256).clamp(4096, 1 << 26) >> shift).next_power_of_two();
         let period_shift = config.max_age.as_nanos().max(1 << 30).ilog2();
         Self { notes: vec![[0; 4]; places as usize], period_shift, budget: ALLOWANCE, collisions: 0 }
     }
@@ -49,8 +50,8 @@ impl Admission {
     }
 
     #[inline]
-    pub(super) fn reward(&mut self) {
-        self.budget = SAVINGS.min(self.budget + COMMAND);
+    pub(super) fn reward(&mut self, hits: u64) {
+        self.budget = SAVINGS.min(self.budget + hits as i64 * COMMAND);
     }
 
     /// Pays for commands of the proxy's own, if the budget has anything left.

@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 pub struct Policy {
     moka: moka::sync::Cache<u64, u32, RandomState>,
     evicted: Arc<Mutex<Vec<u64>>>,
+    /// The usage above which moka may soon have to choose.
+    nearly_full: u64,
 }
 
 impl Policy {
@@ -25,7 +27,7 @@ impl Policy {
                 }
             })
             .build_with_hasher(RandomState::default());
-        Self { moka, evicted }
+        Self { moka, evicted, nearly_full: max_memory - max_memory / 8 }
     }
 
     pub fn insert(&self, hash: u64, weight: u64, over_budget: bool) {
@@ -38,7 +40,16 @@ impl Policy {
         }
     }
 
-    pub fn touch(&self, hash: u64) {
+    /// Counts a hit. moka's view of popularity matters only once it has to choose, and its counters saturate early.
+    #[inline]
+    pub fn hit(&self, hash: u64, hits: &mut u8, usage: u64) {
+        *hits = hits.checked_add(1).unwrap_or(32);
+        if usage > self.nearly_full && (*hits <= 8 || hits.is_multiple_of(16)) {
+            self.touch(hash);
+        }
+    }
+
+    fn touch(&self, hash: u64) {
         self.moka.get(&hash);
     }
 

@@ -1,0 +1,103 @@
+//! A scaled-down cache without replies. It has the real admission filter and the real eviction policy.
+
+use std::time::Duration;
+
+use crate::cache::admission::{Admission, Verdict};
+use crate::cache::policy::Policy;
+use crate::clock::Time;
+use crate::config;
+
+pub struct Miniature {
+    pub admission: Admission,
+    /// Fading.
+    pub misses: f64,
+    policy: Policy,
+    seats: foldhash::HashMap<u64, Seat>,
+    bytes: u64,
+    max_age: Duration,
+}
+
+/// What stands in for an entry.
+struct Seat {
+    deadline: Time,
+    /// 0 until it is filled.
+    weight: u32,
+    hits: u8,
+    strikes: u8,
+}
+
+impl Miniature {
+    /// Stands for a cache of `size` times `max_memory`, on one read in `1 << shift`.
+    pub fn new(config: &config::Cache, size: f64, shift: u32) -> Self {
+        let max_memory = (config.max_memory as f64 * size) as u64;
+        Self {
+            admission: Admission::new(&config::Cache { max_memory, ..*config }, shift),
+            misses: 0.0,
+            policy: Policy::new(max_memory >> shift),
+            seats: Default::default(),
+            bytes: 0,
+            max_age: config.max_age,
+        }
+    }
+
+    pub fn holds(&self, hash: u64) -> bool {
+        self.seats.contains_key(&hash)
+    }
+
+    /// Returns whether the read missed and now awaits a fill.
+    pub fn read(&mut self, hash: u64, is_real_hit: bool, cost: usize, now: Time) -> bool {
+        if let Some(seat) =
+            self.seats.get_mut(&hash).filter(|seat| seat.deadline > now && (seat.weight > 0 || is_real_hit))
+        {
+            self.policy.hit(hash, &mut seat.hits, self.bytes);
+            self.admission.reward((!is_real_hit).into());
+            return false;
+        }
+        self.misses += 1.0;
+        self.remove(hash, now);
+        self.admission.spend(is_real_hit.into());
+        self.admission.earn();
+        let is_admitted = self.admission.admit(hash, cost, now);
+        if is_admitted {
+            let strikes = self.admission.take_strikes(hash);
+            self.seats.insert(hash, Seat { deadline: now + self.max_age, weight: 0, hits: 0, strikes });
+        }
+        is_admitted
+    }
+
+    /// A read that is hot enough for the real cache to renew is renewed here too.
+    pub fn fill(&mut self, hash: u64, weight: u64, expires: Time, is_renewal: bool, now: Time) {
+        let Some(seat) = self.seats.get_mut(&hash) else { return };
+        if seat.weight > 0 && !is_renewal {
+            seat.deadline = seat.deadline.min(expires);
+            return;
+        }
+        let weight = u32::try_from(weight).unwrap_or(u32::MAX);
+        self.bytes = self.bytes + u64::from(weight) - u64::from(seat.weight);
+        *seat = Seat { deadline: expires.min(now + self.max_age), weight, hits: seat.hits.min(1), ..*seat };
+        self.policy.insert(hash, weight.into(), false);
+        // moka's batches of writes would be a large part of so small a cache.
+        self.policy.settle();
+        for hash in self.policy.evicted() {
+            if let Some(Seat { hits: 0, strikes, .. }) = self.unlink(hash) {
+                self.admission.judge(hash, Verdict::Wasted(strikes), now);
+            }
+        }
+    }
+
+    pub fn remove(&mut self, hash: u64, now: Time) {
+        let Some(seat) = self.unlink(hash) else { return };
+        self.policy.remove(hash);
+        self.admission.judge(hash, if seat.hits > 0 { Verdict::Useful } else { Verdict::Wasted(seat.strikes) }, now);
+    }
+
+    pub fn sweep(&mut self, now: Time) {
+        let expired: Vec<_> =
+            self.seats.iter().filter(|(_, seat)| seat.deadline <= now).map(|(&hash, _)| hash).collect();
+        expired.into_iter().for_each(|hash| self.remove(hash, now));
+    }
+
+    fn unlink(&mut self, hash: u64) -> Option<Seat> {
+        self.seats.remove(&hash).inspect(|seat| self.bytes -= u64::from(seat.weight))
+    }
+}
