@@ -217,6 +217,11 @@ async fn log_in(
 }
 
 impl Server {
+    /// Older servers lack key tracking, or put an invalidation in the middle of a reply.
+    pub fn can_track(&self) -> bool {
+        self.version[..] >= [6, 2, 7][..]
+    }
+
     fn describe(&mut self, hello: &[u8]) {
         let mut fields = resp::elements(hello);
         while let Some((name, value)) = fields.next().zip(fields.next()) {

@@ -38,8 +38,11 @@ impl Tally {
             self.reported = None;
             return Some(Err(cause));
         }
-        let is_settled = self.disputed_since.is_some_and(|since| now.since(since) >= CATCH_UP);
-        if let Some(answer) = self.newest().cloned().or(rival.filter(|_| is_settled)) {
+        let has_waited = self.disputed_since.is_some_and(|since| now.since(since) >= CATCH_UP);
+        // Within one group an epoch has one master, so a rival at the believed epoch cannot be merely behind.
+        let is_settled =
+            |rival: &Answer| has_waited || self.believed.as_ref().is_some_and(|it| it.epoch == rival.epoch);
+        if let Some(answer) = self.newest().cloned().or(rival.filter(is_settled)) {
             self.believed = Some(answer);
         }
         let shard = &self.believed.as_ref()?.shard;

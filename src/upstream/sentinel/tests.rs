@@ -52,14 +52,19 @@ fn a_lagging_sentinel_is_not_believed_even_when_the_others_are_gone() {
 
 #[test]
 fn sentinels_that_were_set_up_anew_are_followed_once_they_had_time_to_catch_up() {
-    for epoch in [0, 7] {
-        let tally = &mut Tally::new(3);
-        hear(tally, 0, 0, says(7, 2));
-        assert_eq!([0, 1].map(|sentinel| hear(tally, 10, sentinel, says(epoch, 1))), [None, None]);
-        assert_eq!(hear(tally, 14, 0, says(epoch, 1)), None);
-        assert_eq!(hear(tally, 15, 0, says(epoch, 1)), Some(1));
-        assert_eq!(hear(tally, 16, 1, says(epoch + 1, 3)), Some(3));
-    }
+    let tally = &mut Tally::new(3);
+    hear(tally, 0, 0, says(7, 2));
+    assert_eq!([0, 1].map(|sentinel| hear(tally, 10, sentinel, says(0, 1))), [None, None]);
+    assert_eq!(hear(tally, 14, 0, says(0, 1)), None);
+    assert_eq!(hear(tally, 15, 0, says(0, 1)), Some(1));
+    assert_eq!(hear(tally, 16, 1, says(1, 3)), Some(3));
+}
+
+#[test]
+fn sentinels_that_are_pointed_at_another_master_by_hand_are_followed_once_none_names_the_old_one() {
+    let tally = &mut Tally::new(3);
+    (0..3).for_each(|sentinel| _ = hear(tally, 0, sentinel, says(0, 1)));
+    assert_eq!([0, 1, 2].map(|sentinel| hear(tally, 1, sentinel, says(0, 2))), [None, None, Some(2)]);
 }
 
 #[test]
