@@ -15,6 +15,7 @@ mod upstream;
 mod url;
 mod value;
 
+use std::ffi::OsString;
 use std::num::NonZero;
 use std::thread::available_parallelism;
 
@@ -26,7 +27,7 @@ pub use self::limits::Limits;
 pub use self::listen::{Address, Admin, Listen, Mode};
 pub use self::log::{Format, Log};
 pub use self::pattern::Pattern;
-pub use self::rule::Rule;
+pub use self::rule::{ReadFrom, Rule};
 pub use self::secret::{Credentials, Secret};
 pub use self::sources::Flags;
 pub use self::upstream::{Tls, Upstream};
@@ -74,6 +75,12 @@ impl Config {
         config.upstream.read_passwords()?;
         config.check()?;
         Ok(config)
+    }
+
+    /// Loads with this process's variables. Those that are not Unicode can't be ours.
+    pub fn from_process(flags: &Flags) -> Result<Self> {
+        let text = |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+        Self::load(flags, std::env::vars_os().filter_map(text))
     }
 
     fn check(&self) -> Result<()> {

@@ -9,10 +9,14 @@
 //! | `cache`, `command`, `hot`, `rule` | decisions without I/O |
 //! | `resp`, `config`, `metrics`, `clock` | the wire format, settings, counters, time |
 
+pub mod admin;
+pub mod app;
 pub mod cache;
+pub mod client;
 pub mod clock;
 pub mod command;
 pub mod config;
+pub mod engine;
 pub mod hot;
 pub mod metrics;
 pub mod resp;

@@ -1,1 +1,60 @@
-fn main() {}
+//! The command line.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use nearcache::config::{Config, Flags, Format, Log};
+use nearcache::upstream::Dialer;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A sidecar caching proxy for Redis and Valkey. Without a command, it runs the proxy.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the settings, without connecting to anything
+    Check,
+}
+
+fn main() -> ExitCode {
+    run(Arguments::parse()).unwrap_or_else(|error| {
+        eprintln!("nearcache: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run(arguments: Arguments) -> Result<ExitCode> {
+    let config = Config::from_process(&arguments.flags)?;
+    match arguments.command {
+        Some(Command::Check) => {
+            Dialer::new(&config.upstream, Arc::default())?;
+            println!("The settings are valid.");
+        }
+        None => {
+            start_logging(&config.log);
+            nearcache::app::run(config).await?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(log: &Log) {
+    let logger = tracing_subscriber::fmt().with_max_level(log.level).with_writer(std::io::stderr).with_target(false);
+    match log.format {
+        Format::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
+        Format::Json => logger.json().flatten_event(true).init(),
+    }
+}

@@ -10,10 +10,11 @@ mod request;
 pub use downgrade::{Shape, downgrade};
 pub use encode::{Encode, command};
 pub use output::{Data, Output};
-pub use reply::{Frame, Malformed, Scanner, elements, field, integer, is_error, is_null, text};
+pub use reply::{Frame, Malformed, Scanner, elements, field, frames, head, integer, is_error, is_null, text};
 pub use request::{BadRequest, Limits, OwnedRequest, Parsed, Parser, Request};
 
 pub const OK: &[u8] = b"+OK\r\n";
+pub const NO_AUTH: &[u8] = b"-NOAUTH Authentication required.\r\n";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Protocol {

@@ -26,6 +26,11 @@ impl Rules {
         Self { rules: rules.to_vec(), heads: rules.iter().map(|rule| Head::new(rule.pattern.prefix())).collect() }
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
     /// The first rule whose pattern matches `key`.
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<&Rule> {

@@ -40,7 +40,7 @@ pub struct Entry {
     pub hits: u8,
     pub(super) strikes: u8,
     /// Whether the deadline comes from `max_age`, so that a new fetch would extend it.
-    pub renewable: bool,
+    renewable: bool,
 }
 
 impl Entry {
@@ -89,6 +89,12 @@ impl Entry {
             small if small.len() < Data::LARGE => Data::Lent(small),
             _ => Data::Shared(Bytes::from_owner(self.data.clone()).slice(self.reply_start()..)),
         }
+    }
+
+    /// Whether a new fetch would extend its deadline, and it has been hit since the last one.
+    #[inline]
+    pub fn is_worth_renewing(&self) -> bool {
+        self.renewable && self.hits > 2 && self.fetch == NO_FETCH
     }
 
     /// The fetch in flight that will fill it.

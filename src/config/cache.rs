@@ -28,8 +28,8 @@ pub struct Cache {
     pub consistency: Consistency,
 }
 
-/// How fresh a hit must be.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+/// How fresh a hit must be. The strictest sorts first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(variant_identifier, rename_all = "lowercase")]
 pub enum Consistency {
     /// As fresh as a direct read: a hit waits for a PING sent after the read arrived.

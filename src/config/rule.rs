@@ -20,12 +20,27 @@ pub struct Rule {
     /// Whether replies on these keys can make other reads wait for proof.
     #[serde(default = "yes")]
     pub coordinates: bool,
+    #[serde(default)]
+    pub read_from: ReadFrom,
+    /// Whether a DEL that names one of these keys is sent as UNLINK.
+    #[serde(default)]
+    pub unlink: bool,
+}
+
+/// Which node of a shard answers reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(variant_identifier, rename_all = "lowercase")]
+pub enum ReadFrom {
+    #[default]
+    Master,
+    /// A replica while one is up. Reads then lag as far as it does.
+    Replica,
 }
 
 impl Rule {
     /// A rule that changes nothing for the keys that it matches.
     pub fn new(pattern: Pattern) -> Self {
-        Self { pattern, cache: true, consistency: None, coordinates: true }
+        Self { pattern, cache: true, consistency: None, coordinates: true, read_from: ReadFrom::Master, unlink: false }
     }
 }
 

@@ -11,6 +11,8 @@ pub trait Encode {
     /// A type marker and a number: an integer, or the start of a string or an aggregate.
     fn header(&mut self, marker: u8, number: impl itoa::Integer) -> &mut Self;
     fn bulk(&mut self, text: &[u8]) -> &mut Self;
+    /// RESP3's plain text.
+    fn verbatim(&mut self, text: &[u8]) -> &mut Self;
     /// An error reply. Line ends in the message become spaces, so that no text can forge a second reply.
     fn error(&mut self, message: impl AsRef<[u8]>) -> &mut Self;
 
@@ -38,6 +40,11 @@ impl Encode for Vec<u8> {
     fn bulk(&mut self, text: &[u8]) -> &mut Self {
         self.header(b'$', text.len()).extend_from_slice(text);
         self.extend_from_slice(b"\r\n");
+        self
+    }
+
+    fn verbatim(&mut self, text: &[u8]) -> &mut Self {
+        self.header(b'=', 4 + text.len()).extend([b"txt:", text, b"\r\n"].concat());
         self
     }
 

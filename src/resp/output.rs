@@ -93,6 +93,26 @@ impl Output {
         std::mem::replace(self, Self { hint, ..Self::default() })
     }
 
+    /// Moves all of `later` to the end.
+    #[inline]
+    pub fn append(&mut self, later: &mut Self) {
+        if later.is_empty() {
+            return;
+        }
+        let later = later.take();
+        if self.is_empty() {
+            *self = later;
+        } else {
+            later.chunks.into_iter().for_each(|chunk| self.push(Data::Shared(chunk)));
+            self.push(later.tail.into());
+        }
+    }
+
+    pub fn into_bytes(mut self) -> Bytes {
+        self.seal();
+        if self.chunks.len() == 1 { self.chunks[0].clone() } else { self.chunks.make_contiguous().concat().into() }
+    }
+
     /// Writes until nothing is left.
     pub fn poll_write(&mut self, cx: &mut Context, to: &mut (impl AsyncWrite + Unpin)) -> Poll<io::Result<()>> {
         let mut to = Pin::new(to);

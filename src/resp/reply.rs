@@ -88,11 +88,16 @@ impl Scanner {
 }
 
 /// Splits whole frames that follow one another.
-pub(super) fn frames(mut input: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+pub fn frames(mut input: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     std::iter::from_fn(move || {
         let length = Scanner::default().scan(input).ok()??.length;
         input.split_off(..length)
     })
+}
+
+/// The line that starts an aggregate.
+pub fn head(frame: &[u8]) -> &[u8] {
+    &frame[..token(frame, 0).map_or(0, |token| token.end)]
 }
 
 /// The children of an aggregate. A map's keys and values alternate, and a scalar has none.

@@ -113,6 +113,13 @@ impl Parser {
         Request { raw, args: &self.args }
     }
 
+    /// The request in `raw`, which is known to be one canonical request.
+    pub fn canonical<'a>(&'a mut self, raw: &'a [u8]) -> Request<'a> {
+        let parsed = self.parse(raw, Limits::Authenticated);
+        debug_assert_eq!(parsed, Ok(Parsed::Request(raw.len())));
+        self.request(raw)
+    }
+
     /// Like [`Self::request`], for a request that outlives the parser's next call.
     pub fn take(&mut self, raw: Bytes) -> OwnedRequest {
         OwnedRequest { raw, args: std::mem::take(&mut self.args) }

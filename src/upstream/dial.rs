@@ -69,9 +69,14 @@ impl DialError {
         Self::Unreachable { endpoints, cause: cause.to_string() }
     }
 
+    pub fn wants_auth(&self) -> bool {
+        matches!(self, Self::Refused(reply) if reply.starts_with(b"-NOAUTH"))
+    }
+
     /// What a client is told in place of a reply.
     pub fn reply(&self) -> Bytes {
         match self {
+            Self::Refused(_) if self.wants_auth() => Bytes::from_static(resp::NO_AUTH),
             Self::Refused(reply) => reply.clone(),
             Self::Unreachable { .. } => {
                 let mut reply = Vec::new();

@@ -1,5 +1,7 @@
 //! The nodes behind the sidecar, and which one owns each slot. A standalone server is one node that owns them all.
 
+use std::cell::OnceCell;
+
 use slab::Slab;
 
 use crate::config::Endpoint;
@@ -62,6 +64,8 @@ pub struct Topology {
     nodes: Slab<Node>,
     /// By slot, in a Cluster.
     owners: Vec<NodeId>,
+    /// Derived from `owners` when first needed.
+    masters: OnceCell<Vec<NodeId>>,
     serials: u32,
 }
 
@@ -75,8 +79,14 @@ impl Topology {
     pub const SEED: NodeId = 0;
 
     pub fn new(seeds: Vec<Endpoint>) -> Self {
-        let mut topology =
-            Self { layout: Layout::Unknown, epoch: 0, nodes: Slab::new(), owners: Vec::new(), serials: 0 };
+        let mut topology = Self {
+            layout: Layout::Unknown,
+            epoch: 0,
+            nodes: Slab::new(),
+            owners: Vec::new(),
+            masters: OnceCell::new(),
+            serials: 0,
+        };
         topology.add(seeds, None);
         topology
     }
@@ -112,6 +122,10 @@ impl Topology {
 
     /// The masters, in the order of their first slots, which every sidecar agrees on.
     pub fn masters(&self) -> Vec<NodeId> {
+        self.masters.get_or_init(|| self.find_masters()).clone()
+    }
+
+    fn find_masters(&self) -> Vec<NodeId> {
         let mut masters = Vec::new();
         for run in self.owners.chunk_by(|a, b| a == b) {
             if run[0] != Self::SEED && !masters.contains(&run[0]) {
@@ -119,6 +133,12 @@ impl Topology {
             }
         }
         if masters.is_empty() { vec![Self::SEED] } else { masters }
+    }
+
+    /// Whether these are the masters, in any order.
+    pub fn has_masters(&self, nodes: &[NodeId]) -> bool {
+        let masters = self.masters();
+        masters.len() == nodes.len() && nodes.iter().all(|node| masters.contains(node))
     }
 
     pub fn replicas(&self, master: NodeId) -> impl Iterator<Item = NodeId> + Clone {
@@ -133,7 +153,9 @@ impl Topology {
     /// Returns whether the slot had another owner.
     pub fn assign(&mut self, slot: u16, owner: NodeId) -> bool {
         let moved = std::mem::replace(&mut self.owners[usize::from(slot)], owner) != owner;
-        self.epoch += u32::from(moved);
+        if moved {
+            (self.epoch, self.masters) = (self.epoch.wrapping_add(1), OnceCell::new());
+        }
         moved
     }
 

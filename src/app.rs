@@ -1,0 +1,76 @@
+//! Wires a sidecar together, runs it, and stops it in order.
+//! The main thread serves signals and the admin port. Each worker is a thread with its own clients.
+
+mod listener;
+mod workers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use self::listener::Listener;
+use self::workers::Workers;
+use crate::admin;
+use crate::clock::Time;
+use crate::config::Config;
+use crate::engine::{self, Shared};
+use crate::metrics::Metrics;
+use crate::upstream::Dialer;
+
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Serves until SIGTERM or SIGINT.
+pub async fn run(config: Config) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    raise_file_limit();
+    let metrics = Arc::new(Metrics::default());
+    let dialer = Dialer::new(&config.upstream, metrics.clone())?;
+    let admin_address = config.admin.address;
+    let admin = TcpListener::bind(admin_address).await.with_context(|| format!("cannot listen on {admin_address}"))?;
+    let listeners = config.listen.addresses.iter().map(Listener::bind).collect::<Result<Vec<_>>>()?;
+    let workers = Arc::new(Workers::start(config.workers)?);
+    let addresses = config.listen.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    info!(listen = addresses, admin = %admin_address, upstream = %config.upstream.url, workers = config.workers, "serving");
+
+    let shared = Shared::new(config, dialer, metrics.clone(), Time::now);
+    let (ready, is_ready) = watch::channel(true);
+    workers.first().spawn(engine::run(shared.clone()));
+    let accept = |listener: Listener| workers.first().spawn(listener.accept(shared.clone(), workers.clone()));
+    let accepting: Vec<_> = listeners.into_iter().map(accept).collect();
+    tokio::spawn(admin::serve(admin, shared.clone(), is_ready));
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    info!("stopping");
+    ready.send_replace(false);
+    for task in accepting {
+        task.abort();
+        _ = task.await;
+    }
+    shared.lock().drain();
+    let drained = async {
+        while metrics.connections.get() > 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    if tokio::time::timeout(GRACE, drained).await.is_err() {
+        warn!(clients = metrics.connections.get(), "closing the clients that were still busy");
+    }
+    Ok(())
+}
+
+/// The usual soft limit of 1,024 files is far below `limits.connections`.
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "the limit on open files stays as it is");
+    }
+}

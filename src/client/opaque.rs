@@ -1,0 +1,76 @@
+//! A client whose replies can't be matched to its requests, as after MONITOR or CLIENT REPLY OFF.
+//! Bytes pass both ways until RESET. Any of them may be the reply to a write, so all links must prove themselves.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::AsyncWrite;
+
+use super::{Client, Outcome};
+use crate::command::{Command, Kind, Pinned, Session};
+use crate::engine::{BACKLOG, Closed, Effect};
+use crate::resp::{Data, Limits, OwnedRequest, Parsed};
+use crate::upstream::NodeId;
+
+impl Client {
+    pub(super) async fn go_opaque(&mut self, request: &OwnedRequest) -> Outcome {
+        let node = self.home();
+        self.pin_for(node, Kind::Pinned(Pinned::Opaque)).await?;
+        let mut flushes = self.pins.transaction.take().is_some_and(|transaction| transaction.effect.flushes());
+        self.send(node, request.bytes());
+        let outcome = poll_fn(|cx| self.poll_opaque(node, &mut flushes, cx)).await;
+        // What stopped it is a RESET or a bad request, which is handled as for any client, or else nothing follows.
+        self.give_up_pins();
+        Ok(outcome?)
+    }
+
+    fn poll_opaque(&mut self, node: NodeId, flushes: &mut bool, cx: &mut Context) -> Poll<Result<(), Closed>> {
+        let limit = self.config.limits.request;
+        let is_reset = |command: Command| command.kind == Kind::Session(Session::Reset) && command.has_valid_arity();
+        let has_room = |client: &mut Self| client.pins.on(node).connection.output.len() < BACKLOG;
+        let mut is_busy = has_room(self) && self.wire.poll_buffer(cx, limit)?;
+        let mut engine = self.handle.shared.lock();
+        let progress = engine.collect(self.handle.id, cx, &mut self.wire.output)?;
+        if !self.pins.are_current(&engine) {
+            return Poll::Ready(Err(Closed::UpstreamLost));
+        }
+        let pin = self.pins.on(node);
+        while let Some(request) = self.wire.take_if(Limits::Authenticated, |command| !pin.spent && !is_reset(command)) {
+            let effect = engine.effect(Command::new(request.view()));
+            engine.before(&effect);
+            engine.count_commands(1);
+            *flushes |= effect.flushes();
+            pin.connection.output.push(Data::Shared(request.bytes()));
+        }
+        drop(engine);
+        let has_next = self.wire.parser.parse(&self.wire.input, Limits::Authenticated) != Ok(Parsed::Incomplete);
+        let was_full = pin.connection.output.len() >= BACKLOG;
+        let is_sent = pin.connection.poll_write(cx).map_err(|_| Closed::UpstreamLost)?.is_ready();
+        is_busy |= was_full && pin.connection.output.len() < BACKLOG;
+        if is_sent && !pin.spent && (has_next || self.wire.ended || progress.draining) {
+            pin.spent = true;
+            _ = Pin::new(&mut pin.connection.stream).poll_shutdown(cx);
+        }
+        let read = if self.wire.output.len() < BACKLOG { pin.connection.poll_read(cx) } else { Poll::Pending };
+        if !pin.connection.input.is_empty() {
+            let mut engine = self.handle.shared.lock();
+            engine.after(&Effect::anything(), node, &[]);
+            if *flushes {
+                engine.purge();
+            }
+            self.wire.output.push(Data::Shared(pin.connection.input.split().freeze()));
+        }
+        match read {
+            Poll::Ready(Err(_)) if pin.spent && has_next => return Poll::Ready(Ok(())),
+            Poll::Ready(Err(_)) => return Poll::Ready(Err(Closed::Left)),
+            _ => is_busy |= read.is_ready(),
+        }
+        let unwritten = self.wire.output.len();
+        self.wire.poll_flush(cx)?;
+        if is_busy || self.wire.output.len() < unwritten {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,192 @@
+//! A cacheable read: a hit, a wait for proof, a share in a fetch, a fill, or a plain forward.
+
+use smallvec::SmallVec;
+
+use super::link::LinkId;
+use super::queue::{NO_SLOT, OpRef, State};
+use super::{Engine, QueueId};
+use crate::cache::{self, Entry, KeyHash, Origin, Place, Read};
+use crate::clock::Time;
+use crate::command::{Command, Fields, Kind, MGET, Spec};
+use crate::config::Consistency;
+use crate::resp::{OwnedRequest, Protocol};
+
+/// When a read arrived, and whether it has already waited once. It never waits twice.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    pub at: Time,
+    pub has_waited: bool,
+}
+
+impl Engine {
+    /// What tells one client's entries for a command from all others.
+    #[inline]
+    pub(super) fn scope(&self, id: QueueId, spec: &Spec) -> u32 {
+        let queue = &self.queues[id];
+        queue.identity << 11 | u32::from(queue.protocol == Protocol::Resp3) << 10 | u32::from(spec.id)
+    }
+
+    #[inline]
+    fn identify<'a>(&self, id: QueueId, command: Command<'a>) -> Read<'a> {
+        self.cache.read(self.scope(id, command.spec), command.request.encoded(1..command.request.count()))
+    }
+
+    /// Whether an entry may answer a read that arrived at `arrival`.
+    #[inline]
+    pub(super) fn is_servable(&self, entry: &Entry, arrival: Time) -> bool {
+        let id = entry.origin.link as usize;
+        let link = &self.links[id];
+        entry.deadline > self.now && link.synced_at >= self.need(id, link, entry.origin.consistency, arrival)
+    }
+
+    /// The hit path.
+    #[inline]
+    pub(super) fn hit(&mut self, id: QueueId, command: Command) -> bool {
+        let read = self.identify(id, command);
+        let Some((place, entry)) = self.cache.find(read) else { return false };
+        if !self.is_servable(entry, self.now) {
+            return false;
+        }
+        let entry = self.cache.hit(place);
+        self.links[entry.origin.link as usize].hit_at = self.now;
+        self.queues[id].reply(entry.reply());
+        self.counts.hits.inc();
+        if entry.deadline < self.renew_before && entry.is_worth_renewing() {
+            let link = entry.origin.link as usize;
+            self.renew(id, command, read, link);
+        }
+        true
+    }
+
+    /// Fetches a hot entry again before `max_age` ends it.
+    #[cold]
+    pub(super) fn renew(&mut self, id: QueueId, command: Command, read: Read, link: LinkId) {
+        if self.cache.admission.afford(self.fill_cost(command, link) + 1) {
+            let fetch = self.fetch(command, read, link, self.queues[id].protocol);
+            self.cache.begin_again(read.hash, fetch);
+        }
+    }
+
+    /// Continues with a read that was no immediate hit and now has an op.
+    pub(super) fn read(&mut self, op: OpRef, command: Command, link: LinkId, may_hit: bool) {
+        if may_hit {
+            self.resolve(op, command, link, Arrival { at: self.now, has_waited: false });
+        } else {
+            self.miss(op, command, link);
+        }
+    }
+
+    /// Continues with a read that has waited.
+    pub(super) fn read_again(&mut self, op: OpRef, arrival: Time) {
+        let id = op.queue as usize;
+        let queue = &mut self.queues[id];
+        if queue.is_rerouting(self.topology.epoch) || queue.closed.is_some() {
+            return self.bounce(op, None);
+        }
+        queue.set_state(op.number, State::Sent);
+        let request = OwnedRequest::parse(queue.request(op.number));
+        let (command, slot, identity) = (Command::new(request.view()), queue.op(op.number).slot, queue.identity);
+        let node = self.node_for(id, slot, command, Default::default());
+        let link = self.link_to(identity, node);
+        if !self.links[link].is_up() {
+            return self.bounce(op, None);
+        }
+        self.resolve(op, command, link, Arrival { at: arrival, has_waited: true });
+        self.settle(id);
+    }
+
+    fn resolve(&mut self, op: OpRef, command: Command, link: LinkId, arrival: Arrival) {
+        if command.spec.id == MGET.id {
+            return self.resolve_values(op, command, link, arrival);
+        }
+        let id = op.queue as usize;
+        let read = self.identify(id, command);
+        let Some((place, entry)) = self.cache.find(read).filter(|(_, entry)| self.is_usable(entry, link)) else {
+            return self.fill(op, command, read, link);
+        };
+        let need = self.need(link, &self.links[link], entry.origin.consistency, arrival.at);
+        if self.is_servable(entry, arrival.at) {
+            self.links[link].hit_at = self.now;
+            self.counts.hits.inc();
+            return self.queues[id].finish(op.number, self.cache.hit(place).reply());
+        }
+        match entry.fetch().filter(|_| entry.deadline <= self.now) {
+            Some(fetch) if self.join(fetch, op, place, need, arrival) => {}
+            _ if arrival.has_waited => self.miss(op, command, link),
+            Some(fetch) => self.await_proof(op, link, need, self.fetches[fetch as usize].end),
+            None => self.await_proof(op, link, need, 0),
+        }
+    }
+
+    /// Whether an entry has a reply that only lacks proof, or is about to get one.
+    #[inline]
+    pub(super) fn is_usable(&self, entry: &Entry, link: LinkId) -> bool {
+        entry.origin.link as usize == link && (entry.deadline > self.now || entry.fetch().is_some())
+    }
+
+    /// Shares a fetch, whose proof is its send time. One that is not sent yet is as good as the read's own request.
+    fn join(&mut self, id: u32, op: OpRef, place: Place, need: Time, arrival: Arrival) -> bool {
+        let fetch = &mut self.fetches[id as usize];
+        let sent = fetch.sent(&self.links[fetch.link].pipeline);
+        let is_tentative = sent != Time::NEVER;
+        if sent < need || (is_tentative && arrival.has_waited) || !fetch.add_reader(op, self.now) {
+            return false;
+        }
+        if is_tentative {
+            self.queues[op.queue as usize].set_state(op.number, State::Tentative);
+        }
+        self.cache.hit(place);
+        true
+    }
+
+    fn fill(&mut self, op: OpRef, command: Command, read: Read, link: LinkId) {
+        let level = self.level(command.keys(), link).filter(|_| command.keys().nth(cache::MAX_KEYS).is_none());
+        let Some(consistency) = level else { return self.miss(op, command, link) };
+        if !self.cache.admit(read, self.fill_cost(command, link), self.now) {
+            return self.miss(op, command, link);
+        }
+        let keys: SmallVec<[KeyHash; 2]> = command.keys().map(|key| self.cache.key(key)).collect();
+        let origin = self.origin(op, link, consistency);
+        let fetch = self.fetch(command, read, link, self.queues[op.queue as usize].protocol);
+        self.fetches[fetch as usize].lead(op);
+        self.cache.begin(read, &keys, origin, fetch);
+        self.counts.misses.inc();
+    }
+
+    pub(super) fn origin(&mut self, op: OpRef, link: LinkId, consistency: Consistency) -> Origin {
+        let slot = self.queues[op.queue as usize].op(op.number).slot;
+        Origin { link: link as u32, slot: if slot == NO_SLOT { 0 } else { slot }, consistency }
+    }
+
+    /// The strictest level among some keys, or `None` if they may not be cached.
+    #[inline]
+    pub(super) fn level<'a>(&self, keys: impl Iterator<Item = &'a [u8]>, link: LinkId) -> Option<Consistency> {
+        let mut strictest = None;
+        for key in keys {
+            let level = match self.rules.find(key) {
+                Some(rule) if !rule.cache => return None,
+                rule => rule.and_then(|rule| rule.consistency).unwrap_or(self.config.cache.consistency),
+            };
+            strictest = Some(strictest.map_or(level, |known: Consistency| known.min(level)));
+        }
+        strictest.filter(|_| self.links[link].uncached.is_none())
+    }
+
+    /// The commands that a fill adds to its read.
+    fn fill_cost(&self, command: Command, link: LinkId) -> usize {
+        let for_fields = match command.kind {
+            Kind::Cached(Fields::Named | Fields::Listed(_)) => 1,
+            Kind::Cached(Fields::Counted) => 2,
+            _ => 0,
+        };
+        2 * command.keys().count() + for_fields * usize::from(self.links[link].has_field_ttls)
+    }
+
+    #[inline]
+    pub(super) fn miss(&mut self, op: OpRef, command: Command, link: LinkId) {
+        let is_cacheable = |key: &&[u8]| self.rules.find(key).is_none_or(|rule| rule.cache);
+        let counted = if command.spec.id == MGET.id { usize::MAX } else { 1 };
+        self.counts.misses.inc_by(command.keys().take(counted).filter(is_cacheable).count() as u64);
+        self.forward(op, link, command.request.raw(), 1);
+    }
+}
