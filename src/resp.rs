@@ -14,6 +14,7 @@ pub use reply::{Frame, Malformed, Scanner, elements, field, frames, head, intege
 pub use request::{BadRequest, Limits, OwnedRequest, Parsed, Parser, Request};
 
 pub const OK: &[u8] = b"+OK\r\n";
+pub const QUEUED: &[u8] = b"+QUEUED\r\n";
 pub const NO_AUTH: &[u8] = b"-NOAUTH Authentication required.\r\n";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -40,7 +40,7 @@ pub struct Entry {
     pub hits: u8,
     pub(super) strikes: u8,
     /// Whether the deadline comes from `max_age`, so that a new fetch would extend it.
-    renewable: bool,
+    pub(super) renewable: bool,
 }
 
 impl Entry {

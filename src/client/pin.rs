@@ -38,6 +38,9 @@ pub(super) struct Pin {
 #[derive(Default)]
 pub(super) struct Transaction {
     pub effect: Effect,
+    /// How many commands Redis has queued, and the position and database of each SELECT among them.
+    pub count: usize,
+    pub selects: Vec<(usize, u32)>,
     /// In a Cluster the commands wait here, until EXEC shows their node.
     pub queued: Vec<OwnedRequest>,
     pub bytes: u64,

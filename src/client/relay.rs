@@ -9,7 +9,7 @@ use crate::command::{Command, Kind, Pinned, Session};
 use crate::config::Mode;
 use crate::engine::{Closed, Effect, Placement};
 use crate::hot;
-use crate::resp::{OK, OwnedRequest};
+use crate::resp::{self, OK, OwnedRequest, QUEUED};
 use crate::upstream::NodeId;
 
 /// The most requests that are sent ahead of their replies.
@@ -161,6 +161,7 @@ impl Client {
         }
         drop(engine);
         let (is_ok, in_transaction) = (reply == OK, self.pins.transaction.is_some());
+        self.follow_selects(node, command, &reply)?;
         let pin = self.pins.on(node);
         match command.kind {
             Kind::Pinned(Pinned::Watch) if is_ok => pin.watching = true,
@@ -179,6 +180,25 @@ impl Client {
         Ok(reply)
     }
 
+    /// A SELECT inside a transaction changes the client's database for good, if it runs.
+    fn follow_selects(&mut self, node: NodeId, command: Command, reply: &[u8]) -> Result<(), Closed> {
+        let Some(transaction) = &mut self.pins.transaction else { return Ok(()) };
+        if reply == QUEUED {
+            let database = resp::number(command.request.arg(1)).and_then(|number| u32::try_from(number).ok());
+            let selected = database.filter(|_| command.kind == Kind::Session(Session::Select));
+            transaction.selects.extend(selected.map(|database| (transaction.count, database)));
+            transaction.count += 1;
+        } else if command.kind == Kind::Pinned(Pinned::Exec) && !transaction.selects.is_empty() {
+            let results: Vec<_> = resp::elements(reply).collect();
+            if let Some(&(_, database)) = transaction.selects.iter().rfind(|(at, _)| results.get(*at) == Some(&OK)) {
+                self.session.login.database = database;
+                self.pins.on(node).key.login = Some(self.session.login.clone());
+                self.engine().act_as(self.handle.id, &self.session.login).map_err(|_| Closed::UpstreamLost)?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn refuse_on_cluster<T>(command: Command, place: &str) -> Outcome<T> {
         let words = if matches!(command.spec.name, "client" | "script") { 2 } else { 1 };
         let name = command.request.args().take(words).collect::<Vec<_>>().join(&b' ').to_ascii_uppercase();
@@ -192,7 +212,7 @@ pub(super) fn changes_protocol(kind: Kind) -> bool {
         Kind::Pinned(pinned) => {
             matches!(pinned, Pinned::Subscribe(_) | Pinned::Unsubscribe(_) | Pinned::Sticky | Pinned::Opaque)
         }
-        Kind::Session(session) => !matches!(session, Session::Wait | Session::Nearcache),
+        Kind::Session(session) => !matches!(session, Session::Wait | Session::Nearcache | Session::Select),
         _ => false,
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::pin::Awaiting;
 use super::relay::changes_protocol;
 use super::{Client, Fail, Outcome};
-use crate::command::{Command, Kind, Pinned};
+use crate::command::{Command, Kind, Pinned, Session};
 use crate::engine::{CROSS_SLOT, Closed, Placement, UNSETTLED};
 use crate::resp::{self, OK, OwnedRequest, Protocol};
 use crate::upstream::{NodeId, Redirect};
@@ -158,6 +158,7 @@ impl Client {
             Kind::Pinned(Pinned::Watch) => return Err(Fail::error("ERR WATCH inside MULTI is not allowed")),
             Kind::Pinned(Pinned::Unknown) => Ok(None),
             kind if changes_protocol(kind)
+                || kind == Kind::Session(Session::Select)
                 || matches!(kind, Kind::Pinned(Pinned::Admin | Pinned::Unannounced | Pinned::Keyspace)) =>
             {
                 Self::refuse_on_cluster(command, "inside a transaction on a Cluster")
@@ -175,7 +176,7 @@ impl Client {
             return Err(Closed::RequestLimit.into());
         }
         transaction.queued.push(request.clone());
-        self.reply(&b"+QUEUED\r\n"[..])
+        self.reply(resp::QUEUED)
     }
 
     async fn exec(&mut self, exec: &OwnedRequest) -> Outcome {
