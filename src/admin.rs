@@ -1,5 +1,7 @@
 //! The admin port: metrics and health over HTTP. Nothing here changes the sidecar.
 
+pub mod doctor;
+
 use std::sync::Arc;
 
 use axum::Router;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use nearcache::admin::doctor;
 use nearcache::config::{Config, Flags, Format, Log};
 use nearcache::upstream::Dialer;
 
@@ -26,6 +27,8 @@ struct Arguments {
 enum Command {
     /// Check the settings, without connecting to anything
     Check,
+    /// Examine the upstream and a running sidecar, and say what to do about each problem
+    Doctor,
 }
 
 fn main() -> ExitCode {
@@ -42,6 +45,9 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
         Some(Command::Check) => {
             Dialer::new(&config.upstream, Arc::default())?;
             println!("The settings are valid.");
+        }
+        Some(Command::Doctor) => {
+            return Ok(if doctor::run(&config).await { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         None => {
             start_logging(&config.log);

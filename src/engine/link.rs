@@ -16,9 +16,6 @@ use crate::config::Endpoint;
 use crate::resp::{self, Encode};
 use crate::upstream::{DialError, Layout, NodeId, NodeRef, Pipeline, Server};
 
-/// Earlier servers send a connection's own invalidations in the middle of its replies.
-const FIRST_TRACKING_VERSION: [u32; 3] = [6, 2, 7];
-
 pub(super) type LinkId = usize;
 
 /// A link, as its task knows it.
@@ -161,14 +158,14 @@ impl Engine {
         let label = server.endpoint.to_string();
         link.commands = Some(self.metrics.upstream_commands.with_label_values(&[label]).local());
         (link.state, link.has_been_up, link.has_field_ttls) = (LinkState::Up, true, true);
-        link.endpoint = Some(server.endpoint);
+        link.endpoint = Some(server.endpoint.clone());
         if self.topology.layout == Layout::Unknown {
             self.topology.layout = Layout::Single;
         }
         if self.identities[link.identity as usize].login.credentials.is_none() {
             self.anonymous_at = self.now;
         }
-        if server.version[..] < FIRST_TRACKING_VERSION[..] {
+        if !server.can_track() {
             self.stop_caching(id, "old_server", b"key tracking needs Redis 6.2.7 or later");
         } else {
             self.links[id].uncached = None;

@@ -13,6 +13,7 @@ mod blocking;
 mod caching;
 mod coalescing;
 mod consistency;
+mod doctor;
 mod expiry;
 mod exposure;
 mod isolation;
