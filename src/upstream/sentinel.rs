@@ -26,8 +26,7 @@ const POLL: Duration = Duration::from_secs(1);
 /// `+promoted-slave` comes from the sentinel that leads a failover, well before its `+switch-master`.
 const SUBSCRIBE: &[&[u8]] = &[b"SUBSCRIBE", b"+switch-master", b"+promoted-slave", b"+sdown"];
 
-/// Reports the shard whenever it changes, and an error after each failed attempt while no sentinel answers.
-/// The first answer after an error is reported even if it is the same as before. Never returns.
+/// Reports the shard, or why no sentinel answers, whenever that changes. Never returns.
 pub async fn watch(dialer: &Dialer, config: &config::Upstream, mut report: impl FnMut(Result<Shard, DialError>)) {
     let sentinels = &config.url.endpoints;
     let (sender, mut outcomes) = mpsc::channel(sentinels.len());

@@ -14,14 +14,17 @@ pub struct Tally {
     /// By sentinel; `None` until its first attempt ends.
     latest: Vec<Option<Result<Answer, String>>>,
     believed: Option<Answer>,
+    /// By sentinel, whether it has ever given the believed answer.
+    has_upheld: Vec<bool>,
     /// Since when most sentinels have agreed on another master, without a higher epoch.
     disputed_since: Option<Time>,
-    reported: Option<Shard>,
+    reported: Option<Result<Shard, String>>,
 }
 
 impl Tally {
     pub fn new(sentinels: usize) -> Self {
-        Self { latest: vec![None; sentinels], believed: None, disputed_since: None, reported: None }
+        let (latest, has_upheld) = (vec![None; sentinels], vec![false; sentinels]);
+        Self { latest, has_upheld, believed: None, disputed_since: None, reported: None }
     }
 
     /// Takes the outcome of asking a sentinel, and returns what there is to report.
@@ -35,18 +38,22 @@ impl Tally {
         let rival = self.rival().cloned();
         self.disputed_since = rival.as_ref().map(|_| self.disputed_since.unwrap_or(now));
         if let Some(cause) = self.failure() {
-            self.reported = None;
-            return Some(Err(cause));
+            return self.report(Err(cause));
         }
         let has_waited = self.disputed_since.is_some_and(|since| now.since(since) >= CATCH_UP);
-        // Within one group an epoch has one master, so a rival at the believed epoch cannot be merely behind.
-        let is_settled =
-            |rival: &Answer| has_waited || self.believed.as_ref().is_some_and(|it| it.epoch == rival.epoch);
-        if let Some(answer) = self.newest().cloned().or(rival.filter(is_settled)) {
+        if let Some(answer) = self.newest().or(self.repointed()).cloned().or(rival.filter(|_| has_waited)) {
+            let is_same = |other: &Answer| other.epoch == answer.epoch && other.shard.master == answer.shard.master;
+            let is_unchanged = self.believed.as_ref().is_some_and(is_same);
+            for (latest, has_upheld) in self.latest.iter().zip(&mut self.has_upheld) {
+                *has_upheld = (*has_upheld && is_unchanged) || latest.iter().flatten().any(is_same);
+            }
             self.believed = Some(answer);
         }
-        let shard = &self.believed.as_ref()?.shard;
-        (self.reported.as_ref() != Some(shard)).then(|| Ok(self.reported.insert(shard.clone()).clone()))
+        self.report(Ok(self.believed.as_ref()?.shard.clone()))
+    }
+
+    fn report(&mut self, state: Result<Shard, String>) -> Option<Result<Shard, String>> {
+        (self.reported.replace(state.clone()).as_ref() != Some(&state)).then_some(state)
     }
 
     fn answers(&self) -> impl DoubleEndedIterator<Item = &Answer> + Clone {
@@ -63,6 +70,14 @@ impl Tally {
             })
         };
         self.answers().rev().filter(is_current).max_by_key(|answer| answer.epoch)
+    }
+
+    /// The answer of a sentinel that gave the believed one before, and has changed it without a failover.
+    /// An operator did that: a sentinel that is behind has a lower epoch.
+    fn repointed(&self) -> Option<&Answer> {
+        let epoch = self.believed.as_ref()?.epoch;
+        let upholders = self.latest.iter().zip(&self.has_upheld).filter(|(_, has_upheld)| **has_upheld);
+        upholders.flat_map(|(latest, _)| latest).flatten().find(|answer| answer.in_touch && answer.epoch == epoch)
     }
 
     /// What most sentinels say while in touch with their peers, if none upholds the believed answer.

@@ -68,11 +68,23 @@ fn sentinels_that_are_pointed_at_another_master_by_hand_are_followed_once_none_n
 }
 
 #[test]
-fn an_error_is_reported_only_when_every_sentinel_has_failed() {
+fn the_only_sentinel_in_reach_can_be_repointed_and_one_that_missed_it_cannot_undo_that() {
+    let tally = &mut Tally::new(4);
+    assert_eq!([0, 1].map(|sentinel| hear(tally, 0, sentinel, says(0, 1))), [Some(1), None]);
+    lose(tally, 1, "gone");
+    lose(tally, 0, "no such master");
+    assert_eq!(hear(tally, 1, 0, says(0, 2)), Some(2));
+    lose(tally, 0, "gone");
+    assert_eq!([2, 60].map(|second| hear(tally, second, 1, says(0, 1))), [None, None]);
+}
+
+#[test]
+fn an_error_is_reported_once_and_only_when_every_sentinel_has_failed() {
     let tally = &mut Tally::new(3);
     assert_eq!([0, 1].map(|sentinel| lose(tally, sentinel, "silent")), [None, None]);
     assert_eq!(hear(tally, 0, 2, says(0, 1)), Some(1));
     assert_eq!(lose(tally, 2, "refused"), Some(Err("no sentinel names a master: refused; silent".into())));
+    assert_eq!(lose(tally, 2, "refused"), None);
     assert_eq!(hear(tally, 0, 2, says(0, 1)), Some(1));
 }
 
