@@ -7,6 +7,7 @@ mod sampler;
 mod tests;
 
 use std::hash::BuildHasher;
+use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::fast::RandomState;
@@ -25,6 +26,8 @@ pub const ROWS: usize = 256;
 const MAX_NAME: usize = 1024;
 /// When this many keys are counted, the colder half makes room.
 const COUNTERS: usize = 4 * ROWS;
+/// Each period brings a new quota of samples.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(90);
 
 /// A rate blends two fading averages, each given as its time constant in seconds and its share. The quick one makes
 /// it current within a second, and the slow one keeps a burst in the list for long enough to be seen.
@@ -56,22 +59,24 @@ pub struct Hot {
     counters: HashTable<Counter>,
     hasher: RandomState,
     big: Sightings,
+    advanced: Time,
 }
 
 impl Hot {
     pub fn new(seed: u64) -> Self {
-        let (counters, hasher, big) = Default::default();
-        Self { sampler: Sampler::new(seed), counters, hasher, big }
+        let (counters, hasher, big, advanced) = Default::default();
+        Self { sampler: Sampler::new(seed), counters, hasher, big, advanced }
     }
 
-    /// Counts a read of a key, and says whether to `record` it.
+    /// Counts a read, and says whether to `record` it.
     #[inline]
     pub fn tick(&mut self) -> bool {
         self.sampler.tick()
     }
 
-    /// Takes the read that `tick` has just chosen.
+    /// Takes each key of the read that `tick` has just chosen.
     pub fn record(&mut self, identity: u32, key: &[u8], hit: bool, now: Time) {
+        let reads = self.sampler.count();
         if key.len() > MAX_NAME {
             return;
         }
@@ -83,11 +88,15 @@ impl Hot {
         let new =
             || Counter { hash, identity, key: Bytes::copy_from_slice(key), reads: [0.0; 2], hits: [0.0; 2], at: now };
         let counter = self.counters.entry(hash, fits, |counter| counter.hash).or_insert_with(new).into_mut();
-        counter.add(self.sampler.weight(), hit, now);
+        counter.add(reads, hit, now);
     }
 
-    /// To be called every 100 ms.
+    /// To be called every 100 ms, or more often.
     pub fn advance(&mut self, now: Time) {
+        if now.since(self.advanced) < SHORTEST_PERIOD {
+            return;
+        }
+        self.advanced = now;
         self.sampler.next_period();
         self.counters.retain(|counter| counter.rates(now).0 >= COLD);
         self.big.expire(now);

@@ -32,8 +32,10 @@ impl Sampler {
         is_due
     }
 
-    /// How many reads the latest sample stands for.
-    pub fn weight(&self) -> f64 {
+    /// Counts one key of the latest sample against the quota, and returns how many reads it stands for.
+    pub fn count(&mut self) -> f64 {
+        self.samples += 1;
+        self.reads += self.weight;
         self.weight as f64
     }
 
@@ -46,11 +48,9 @@ impl Sampler {
     #[cold]
     fn sample(&mut self) {
         self.weight = self.stride;
-        self.samples += 1;
-        self.reads += self.stride;
         // A surge must not wait for the period's end.
-        if self.samples > QUOTA && self.samples.is_multiple_of(QUOTA / 2) {
-            self.stride *= 2;
+        if self.samples > QUOTA {
+            self.stride = self.stride.max(2 * self.reads / QUOTA);
         }
         self.draw();
     }

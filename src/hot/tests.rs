@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use super::*;
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -80,6 +78,20 @@ fn the_samples_are_few_in_a_surge_and_every_read_soon_after_it() {
     assert!(traffic.run(2, 1_000_000, |_| None) < 1_200);
     traffic.run(2, 100, |_| None);
     assert_eq!(traffic.run(5, 100, |_| None), 500);
+}
+
+#[test]
+fn reads_of_many_keys_and_frequent_upkeep_do_not_multiply_the_samples() {
+    let (mut hot, mut sampled) = (Hot::new(7), 0);
+    for read in 0..20_000 {
+        let now = Time::ZERO + read * Duration::from_micros(100);
+        hot.advance(now);
+        if hot.tick() {
+            (0..100u8).for_each(|key| hot.record(1, &[key], true, now));
+            sampled += 100;
+        }
+    }
+    assert!((5_000..30_000).contains(&sampled), "{sampled}");
 }
 
 #[test]
