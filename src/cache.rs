@@ -10,6 +10,7 @@ mod policy;
 mod tests;
 
 use std::hash::{BuildHasher, Hasher};
+use std::time::Duration;
 
 use hashbrown::HashTable;
 
@@ -26,6 +27,13 @@ use crate::config;
 pub const MAX_ARGS: usize = u16::MAX as usize;
 /// The most keys that a cached read may depend on.
 pub const MAX_KEYS: usize = 64;
+/// The hits that make an entry worth renewing.
+const RENEWAL_HITS: u8 = 3;
+
+/// How long before `max_age` ends an entry a hit may renew it.
+pub fn renewal_window(max_age: Duration) -> Duration {
+    max_age / 5
+}
 
 /// The hash of a key's name. Two names with one hash invalidate each other, which is harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -201,7 +209,7 @@ impl Cache {
         };
         let before = entry.weight();
         entry.store(reply, expires, too_old);
-        self.capacity.fill(entry, before > 0);
+        self.capacity.fill(entry);
         let weight = entry.weight();
         self.usage.entries += u64::from(before == 0);
         self.usage.bytes = self.usage.bytes + weight - before;

@@ -124,11 +124,11 @@ impl Capacity {
     }
 
     #[inline]
-    pub(super) fn fill(&mut self, entry: &Entry, is_renewal: bool) {
+    pub(super) fn fill(&mut self, entry: &Entry) {
         if self.samples(entry.hash) {
             let (weight, expires) = self.learn(entry);
             for miniature in &mut self.miniatures {
-                miniature.fill(entry.hash, weight, expires, is_renewal, self.now);
+                miniature.fill(entry.hash, weight, expires, self.now);
             }
         }
     }
@@ -189,7 +189,7 @@ impl Capacity {
                     (known.weight, if known.expires > self.now { known.expires } else { Time::NEVER })
                 }),
             };
-            self.miniatures[index].fill(hash, weight, expires, false, self.now);
+            self.miniatures[index].fill(hash, weight, expires, self.now);
         }
     }
 

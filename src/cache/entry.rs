@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{KeyHash, Read};
+use super::{KeyHash, RENEWAL_HITS, Read};
 use crate::clock::Time;
 use crate::config::Consistency;
 use crate::resp::Data;
@@ -94,7 +94,7 @@ impl Entry {
     /// Whether a new fetch would extend its deadline, and it has been hit since the last one.
     #[inline]
     pub fn is_worth_renewing(&self) -> bool {
-        self.renewable && self.hits > 2 && self.fetch == NO_FETCH
+        self.renewable && self.hits >= RENEWAL_HITS && self.fetch == NO_FETCH
     }
 
     /// The fetch in flight that will fill it.

@@ -7,6 +7,7 @@ use tracing::warn;
 
 use super::Engine;
 use super::link::{Expect, Link, LinkId};
+use crate::cache::renewal_window;
 use crate::clock::Time;
 use crate::upstream::DialError;
 
@@ -44,7 +45,7 @@ impl Engine {
     }
 
     pub(super) fn tick(&mut self) {
-        self.upkeep.renewal_window = self.config.cache.max_age / 5;
+        self.upkeep.renewal_window = renewal_window(self.config.cache.max_age);
         self.hot.advance(self.now);
         self.links_where(|_| true).into_iter().for_each(|id| self.tend(id));
         if std::mem::take(&mut self.upkeep.doubts_topology) && self.topology.is_cluster() {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::cache::admission::{Admission, Verdict};
 use crate::cache::policy::Policy;
+use crate::cache::{RENEWAL_HITS, renewal_window};
 use crate::clock::Time;
 use crate::config;
 
@@ -20,6 +21,8 @@ pub struct Miniature {
 /// What stands in for an entry.
 struct Seat {
     deadline: Time,
+    /// When the key expires in Redis.
+    expires: Time,
     /// 0 until it is filled.
     weight: u32,
     hits: u8,
@@ -51,6 +54,11 @@ impl Miniature {
         {
             self.policy.hit(hash, &mut seat.hits, self.bytes);
             self.admission.reward((!is_real_hit).into());
+            let is_due = seat.deadline < seat.expires.min(now + renewal_window(self.max_age));
+            if is_due && seat.hits >= RENEWAL_HITS && self.admission.afford(cost + 1) {
+                let (weight, expires) = (seat.weight, seat.expires);
+                self.store(hash, weight, expires, now);
+            }
             return false;
         }
         self.misses += 1.0;
@@ -60,21 +68,24 @@ impl Miniature {
         let is_admitted = self.admission.admit(hash, cost, now);
         if is_admitted {
             let strikes = self.admission.take_strikes(hash);
-            self.seats.insert(hash, Seat { deadline: now + self.max_age, weight: 0, hits: 0, strikes });
+            self.seats
+                .insert(hash, Seat { deadline: now + self.max_age, expires: Time::NEVER, weight: 0, hits: 0, strikes });
         }
         is_admitted
     }
 
-    /// A read that is hot enough for the real cache to renew is renewed here too.
-    pub fn fill(&mut self, hash: u64, weight: u64, expires: Time, is_renewal: bool, now: Time) {
-        let Some(seat) = self.seats.get_mut(&hash) else { return };
-        if seat.weight > 0 && !is_renewal {
-            seat.deadline = seat.deadline.min(expires);
-            return;
+    /// A read that has its reply already only learns of its key's expiry.
+    pub fn fill(&mut self, hash: u64, weight: u64, expires: Time, now: Time) {
+        match self.seats.get_mut(&hash) {
+            Some(seat) if seat.weight > 0 => (seat.deadline, seat.expires) = (seat.deadline.min(expires), expires),
+            _ => self.store(hash, weight.try_into().unwrap_or(u32::MAX), expires, now),
         }
-        let weight = u32::try_from(weight).unwrap_or(u32::MAX);
+    }
+
+    fn store(&mut self, hash: u64, weight: u32, expires: Time, now: Time) {
+        let Some(seat) = self.seats.get_mut(&hash) else { return };
         self.bytes = self.bytes + u64::from(weight) - u64::from(seat.weight);
-        *seat = Seat { deadline: expires.min(now + self.max_age), weight, hits: seat.hits.min(1), ..*seat };
+        *seat = Seat { deadline: expires.min(now + self.max_age), expires, weight, hits: seat.hits.min(1), ..*seat };
         self.policy.insert(hash, weight.into(), false);
         // moka's batches of writes would be a large part of so small a cache.
         self.policy.settle();

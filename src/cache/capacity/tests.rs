@@ -5,10 +5,11 @@ use fastrand::Rng;
 use foldhash::quality::FixedState;
 
 use super::*;
-use crate::cache::{Cache, Origin, Read};
+use crate::cache::{Cache, Origin, Read, renewal_window};
 use crate::config::Consistency;
 
 const SEED: u64 = 1;
+const MAX_AGE: Duration = Duration::from_secs(30);
 const ORIGIN: Origin = Origin { link: 0, slot: 0, consistency: Consistency::Coordinated };
 
 #[derive(Clone, Copy)]
@@ -26,9 +27,9 @@ struct Run {
 }
 
 impl Run {
-    /// Plays a trace on a real cache, over one minute.
+    /// Plays a trace on a real cache as the engine would, over one minute.
     fn new(max_memory: u64, trace: &[Step], reply_size: fn(u64) -> usize) -> Self {
-        let cache = Cache::new(&config::Cache { max_memory, ..Default::default() });
+        let cache = Cache::new(&config::Cache { max_memory, max_age: MAX_AGE, ..Default::default() });
         let (mut run, reply) = (Self { cache, now: Time(1 << 40), hits: 0.0, reads: 0.0 }, vec![0; 1 << 20]);
         for steps in trace.chunks(trace.len() / 120) {
             for &step in steps {
@@ -49,15 +50,21 @@ impl Run {
         let (read, now) = (Read { hash: hash(key), scope: 0, args: &key.to_le_bytes() }, self.now);
         self.reads += 1.0;
         if let Some((place, _)) = self.cache.find(read).filter(|(_, entry)| entry.deadline > now) {
-            self.cache.hit(place);
             self.hits += 1.0;
-            return;
-        }
-        self.cache.admission.earn();
-        if self.cache.admit(read, 2, now) {
+            let entry = self.cache.hit(place);
+            let is_due = entry.deadline < now + renewal_window(MAX_AGE) && entry.is_worth_renewing();
+            if !is_due || !self.cache.admission.afford(3) {
+                return;
+            }
+            self.cache.begin_again(read.hash, 0);
+        } else {
+            self.cache.admission.earn();
+            if !self.cache.admit(read, 2, now) {
+                return;
+            }
             self.cache.begin(read, &[KeyHash(read.hash)], ORIGIN, 0);
-            self.cache.fill(read.hash, 0, Some(reply), Time::NEVER, now + Duration::from_secs(30), now);
         }
+        self.cache.fill(read.hash, 0, Some(reply), Time::NEVER, now + MAX_AGE, now);
     }
 }
 
