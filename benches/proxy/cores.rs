@@ -34,6 +34,7 @@ impl Cores {
 
 fn pin<'a>(pid: u32, cores: impl Iterator<Item = &'a usize>) {
     let list = cores.map(usize::to_string).collect::<Vec<_>>().join(",");
-    let output = Command::new("taskset").args(["-apc", &list, &pid.to_string()]).output().expect("taskset runs");
-    assert!(output.status.success(), "taskset failed: {}", String::from_utf8_lossy(&output.stderr));
+    let attempt = || Command::new("taskset").args(["-apc", &list, &pid.to_string()]).output().expect("taskset runs");
+    // An attempt fails if a thread ends under it.
+    assert!((0..5).any(|_| attempt().status.success()), "taskset cannot pin process {pid} to {list}");
 }

@@ -54,6 +54,8 @@ fn commands_before_a_malformed_request_are_answered_and_those_after_it_never_run
 #[test]
 fn requests_before_auth_are_held_to_the_small_limits_of_redis() {
     let twins = Twins::prepared("CONFIG SET requirepass pw");
+    // The proxy has to have learned that Redis wants a password.
+    twins.pair(2).step("GET k");
     compare_until_close(&twins, &[b"*11\r\n", b"*1\r\n$16385\r\n"]);
     twins.pair(2).step("AUTH pw; MGET 1 2 3 4 5 6 7 8 9 10 11");
 }

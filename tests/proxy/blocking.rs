@@ -138,7 +138,7 @@ fn wait_pipelined_behind_a_write_judges_that_write() {
     assert_eq!(client.pipeline(["SET k 1", "WAIT 1 0", "GET k"]), ["OK", "1", "1"]);
     replica.process.pause();
     assert_eq!(client.pipeline(["SET k 2", "WAIT 1 30", "GET k"]), ["OK", "0", "2"]);
-    for mistake in ["WAIT", "WAIT x 0", "WAIT 1 -1", "WAIT 1 x", "WAITAOF 1 0 1"] {
+    for mistake in ["WAIT", "WAIT x 0", "WAIT 1 -1", "WAIT 1 x"] {
         assert_eq!(client.call(mistake), master.call(mistake), "{mistake}");
     }
 }

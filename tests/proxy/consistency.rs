@@ -39,7 +39,8 @@ fn reads_after_a_lock_pop_script_or_transaction_see_earlier_writes() {
 #[test]
 fn a_reply_on_another_link_coordinates_too() {
     for (signal, learn) in COORDINATING {
-        let seen = read_after(&Rig::start(NO_TIMERS), |other| other.run("SELECT 1"), signal, learn);
+        let signal = format!("SELECT 1; {signal}");
+        let seen = read_after(&Rig::start(NO_TIMERS), |other| other.run("SELECT 1"), &signal, learn);
         assert_eq!(seen, "new", "after `{learn}`");
     }
 }

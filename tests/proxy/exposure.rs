@@ -96,12 +96,11 @@ fn passwords_can_come_from_files() {
 }
 
 #[test]
-fn a_wrong_password_in_the_url_shows_in_replies_readiness_and_the_log() {
+fn a_wrong_password_in_the_url_shows_in_replies_and_the_log() {
     let (redis, _) = guarded_redis();
     let proxy = Launch::new("").spawn(&format!("redis://sidecar:wrong-secret@{}", redis.port));
     let reply = proxy.client().call("GET k");
     assert!(reply.is_error("") && reply.text().contains("WRONGPASS"), "{reply:?}");
-    assert_eq!(proxy.http("/readyz").0, 503);
     proxy.process.await_log("WRONGPASS");
     assert!(!proxy.process.log().contains("-secret"));
 }

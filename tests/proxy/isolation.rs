@@ -10,10 +10,10 @@ fn a_client_that_has_not_authenticated_gets_nothing_from_the_cache() {
     member.step("AUTH pw");
     twins.proxy.warm(&mut member.proxied, "GET k");
     twins.pair(2).step(
-        "GET k; MGET k; PING; ECHO a; SELECT 1; HELLO; HELLO 3; MULTI; SUBSCRIBE c; BLPOP l 1; CLIENT ID; \
+        "GET k; MGET k; PING; ECHO a; SELECT 1; MULTI; SUBSCRIBE c; BLPOP l 1; CLIENT ID; \
          CLIENT SETNAME a; AUTH; AUTH a b c; AUTH wrong; AUTH nobody pw; GET k; AUTH default pw; GET k",
     );
-    for command in ["NEARCACHE STATS", "NEARCACHE PURGE"] {
+    for command in ["HELLO", "HELLO 3", "NEARCACHE STATS", "NEARCACHE PURGE"] {
         assert_error(twins.proxy.client().call(command), "NOAUTH");
     }
 }

@@ -100,12 +100,13 @@ fn the_proxy_starts_without_redis_and_serves_once_it_is_there() {
     {
         assert_names_the_upstream(client.call(command), &port);
     }
-    assert_eq!((proxy.http("/healthz").0, proxy.http("/readyz").0), (200, 503));
+    assert_eq!((proxy.http("/healthz").0, proxy.http("/readyz").0), (200, 200), "an outage is not the pod's fault");
+    assert_eq!(proxy.metric("upstream_up"), 0);
     assert!(proxy.metric(r#"upstream_errors_total{kind="connect"}"#) > 0);
     proxy.process.await_log(&port.to_string());
 
     let redis = Redis::start_on(port, "");
-    proxy.await_ready();
+    proxy.await_connected();
     assert_eq!(proxy.warm(&mut client, "GET k"), "(nil)");
     assert_eq!(redis.calls("set"), 0, "a refused write must not run later");
 }
@@ -148,8 +149,7 @@ fn a_client_keeps_its_connection_and_session_through_a_restart() {
     let port = redis.stop();
     eventually("reads fail", || client.call("GET k").is_error(""));
     assert_names_the_upstream(client.call("GET k"), &port);
-    eventually("the proxy is not ready", || proxy.http("/readyz").0 == 503);
-    assert_eq!(proxy.metric("upstream_up"), 0);
+    eventually("the metrics show the outage", || proxy.metric("upstream_up") == 0);
 
     let redis = Redis::start_on(port, config);
     eventually("reads succeed", || client.call("GET k").raw() == b"_\r\n");
@@ -166,7 +166,7 @@ fn no_part_of_a_transaction_runs_if_its_multi_was_refused_in_an_outage() {
     let mut client = proxy.client();
     client.try_call("MULTI");
     let redis = Redis::start_on(port, "");
-    proxy.await_ready();
+    proxy.await_connected();
     // A pipelining client sends the rest before it sees how MULTI fared.
     let replies = ["INCR n", "EXEC"].map(|command| client.try_call(command));
     let ran_whole = replies[1].as_ref().is_some_and(|reply| *reply == "[1]");

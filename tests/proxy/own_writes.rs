@@ -123,10 +123,11 @@ fn a_fill_that_a_write_overtakes_leaves_nothing_behind() {
     rig.redis.run("SET k old");
     let (mut reader, mut writer) = (rig.client(), rig.client());
     assert_eq!(reader.call("GET k"), "old");
+    writer.run("WATCH other; MULTI; SET k new");
     rig.relay.hold_containing("old");
     reader.send("GET k");
     rig.relay.await_held();
-    writer.run("WATCH other; SET k new");
+    writer.run("EXEC");
     rig.relay.hold_invalidations();
     rig.relay.release_held();
     assert_eq!(rig.read_or_release(&mut reader), "old");

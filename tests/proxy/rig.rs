@@ -96,7 +96,7 @@ impl Twins {
             redis.run("CONFIG SET hz 500");
             redis.run(commands);
         }
-        // A proxy that has no password for its upstream need not call itself ready.
+        // A proxy that has no password for its upstream gets no link.
         let proxy = Launch::new("").spawn(&upstream.port.url());
         Self { proxy, upstream, twin }
     }

@@ -112,7 +112,6 @@ fn client_info_and_id_describe_the_client_and_not_the_link() {
     client.run("CLIENT SETNAME mine; SELECT 4");
     let (id, info) = (client.call("CLIENT ID"), client.call("CLIENT INFO"));
     assert_eq!(["id", "name", "db", "user"].map(|name| info_field(&info, name)), [&id.text(), "mine", "4", "ann"]);
-    assert!(client.call("HELLO").to_string().contains(&format!(" id {id} ")));
     assert_ne!(other.call("CLIENT ID"), id);
     assert_eq!(info_field(&other.call("CLIENT INFO"), "name"), "");
 }

@@ -41,7 +41,8 @@ fn compare_random_history(protocol: u8) {
             _ => pair.pipeline(&batch),
         }
     }
-    assert!(twins.proxy.metric("hits_total") > 100, "too little was cached to test the cache");
+    let hits = twins.proxy.metric("hits_total");
+    assert!(hits > 100, "{hits} hits are too few to test the cache");
 }
 
 #[test]

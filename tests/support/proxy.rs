@@ -73,10 +73,10 @@ impl Launch {
         Proxy { process, port, admin, _dir: self.dir }
     }
 
-    /// Returns once the proxy reports itself ready.
+    /// Returns once the proxy has a link to its upstream.
     pub fn start(self, upstream: &str) -> Proxy {
         let proxy = self.spawn(upstream);
-        proxy.await_ready();
+        proxy.await_connected();
         proxy
     }
 }
@@ -98,8 +98,10 @@ impl Proxy {
     }
 
     #[track_caller]
-    pub fn await_ready(&self) {
-        eventually("the proxy is ready", || self.http("/readyz").0 == 200);
+    pub fn await_connected(&self) {
+        eventually("the proxy has a link", || {
+            self.metric("upstream_up") > 0 && self.metric(r#"caching_off{reason="not_connected"}"#) == 0
+        });
     }
 
     /// The status and body of a GET on the admin address.

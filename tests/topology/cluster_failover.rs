@@ -64,7 +64,6 @@ fn when_the_seed_dies_its_replica_takes_over_and_the_dead_node_is_forgotten() {
     cluster.run_on_all("CONFIG SET cluster-node-timeout 15000");
     cluster.await_agreement();
     rig::assert_cached_and_tracked(&proxy, &cluster, &KEYS);
-    proxy.await_ready();
     eventually("the dead node is forgotten", || !proxy.http("/metrics").1.contains(&dead.to_string()));
 }
 

@@ -157,12 +157,14 @@ fn a_blocked_client_follows_its_slot_and_a_watcher_never_commits_blindly() {
 }
 
 #[test]
-fn a_shard_subscriber_is_told_that_its_slot_moved_and_can_subscribe_again() {
+fn a_shard_subscriber_whose_slot_moves_is_never_left_open_and_deaf() {
     let (proxy, cluster) = rig::start();
     let mut subscriber = proxy.client();
     subscriber.run("SSUBSCRIBE b");
     cluster.migration("b", 0, 1).finish();
-    assert_eq!(subscriber.read(), "[sunsubscribe b 0]");
+    // A client of a standalone server expects no SUNSUBSCRIBE that it did not ask for, but it does reconnect.
+    assert_eq!(subscriber.read_to_close(), "");
+    let mut subscriber = proxy.client();
     assert_eq!(subscriber.call("SSUBSCRIBE b"), "[ssubscribe b 1]");
     cluster.nodes[1].run("SPUBLISH b m");
     assert_eq!(subscriber.read(), "[smessage b m]");

@@ -103,7 +103,7 @@ fn dead_and_ignorant_sentinels_are_passed_over() {
     let proxy = Launch::new(NO_TIMERS).start(&url);
     assert_eq!(proxy.warm(&mut proxy.client(), "GET k"), "old");
     let _port = dying.stop();
-    group.switch_silently();
+    group.fail_over();
     group.assert_follows(&proxy);
 }
 
@@ -141,5 +141,4 @@ fn a_name_that_no_sentinel_knows_gets_an_error_that_says_so() {
     let proxy = Launch::new("").spawn(&format!("redis+sentinel://{}/nosuch", group.sentinel.port));
     let reply = proxy.client().call("GET k");
     assert!(reply.is_error("ERR nearcache") && reply.text().contains("nosuch"), "{reply:?}");
-    assert_eq!(proxy.http("/readyz").0, 503);
 }

@@ -15,7 +15,7 @@ fn assert_refused(launch: Launch, url: &str, cause: &str) {
     let proxy = launch.spawn(url);
     let reply = proxy.client().call("SET k v");
     assert!(reply.is_error("ERR nearcache") && reply.text().to_lowercase().contains(cause), "{reply:?}");
-    assert_eq!(proxy.http("/readyz").0, 503);
+    assert_eq!(proxy.metric("upstream_up"), 0);
 }
 
 #[test]
