@@ -1,6 +1,7 @@
 //! The nodes behind the sidecar, and which one owns each slot. A standalone server is one node that owns them all.
 
 use std::cell::OnceCell;
+use std::sync::LazyLock;
 
 use slab::Slab;
 
@@ -235,4 +236,22 @@ impl Redirect {
         let slot = slot.parse().ok().filter(|&slot| usize::from(slot) < SLOTS)?;
         Some(redirect(slot, Endpoint { host: host.into(), port: port.parse().ok()? }))
     }
+}
+
+/// A hash tag that falls in a slot: the least decimal number that does. Keys in Redis are named with it.
+pub fn tag_for(slot: u16) -> &'static str {
+    static TAGS: LazyLock<Vec<Box<str>>> = LazyLock::new(|| {
+        let (mut tags, mut missing) = (vec![Box::from(""); SLOTS], SLOTS);
+        for tag in (0u32..).map(|number| number.to_string()) {
+            let place = &mut tags[usize::from(slot_of(tag.as_bytes()))];
+            if place.is_empty() {
+                (*place, missing) = (tag.into(), missing - 1);
+            }
+            if missing == 0 {
+                break;
+            }
+        }
+        tags
+    });
+    &TAGS[usize::from(slot)]
 }
