@@ -99,6 +99,18 @@ fn each_client_has_its_own_name() {
     second.step("WATCH k; CLIENT GETNAME; MULTI; CLIENT GETNAME; CLIENT SETNAME three; EXEC; CLIENT GETNAME");
 }
 
+#[test]
+fn a_name_shows_inside_a_transaction_and_outlasts_it() {
+    let twins = Twins::start();
+    for queued in ["CLIENT GETNAME", "CLIENT SETNAME b", "HELLO 2; CLIENT GETNAME; NOSUCH"] {
+        for ending in ["EXEC", "DISCARD"] {
+            let commands = format!("CLIENT SETNAME a; MULTI; {queued}; {ending}; CLIENT GETNAME");
+            twins.pair(2).step(&commands);
+            twins.pair(2).pipeline(&commands);
+        }
+    }
+}
+
 fn info_field(info: &Reply, name: &str) -> String {
     let text = info.text();
     let value = text.split_whitespace().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));

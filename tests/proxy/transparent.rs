@@ -14,8 +14,12 @@ fn compare_random_history(protocol: u8) {
         assert_eq!(redis.call(["FUNCTION", "LOAD", forms::LIBRARY]), "forms");
     }
     // Two clients of one protocol and one of the other, since they share entries.
-    let mut pairs = [protocol, protocol, 5 - protocol].map(|protocol| twins.pair(protocol));
-    pairs.iter_mut().for_each(|pair| pair.context += &format!(", seed {seed}"));
+    let connect = |index: usize| {
+        let mut pair = twins.pair([protocol, protocol, 5 - protocol][index]);
+        pair.context += &format!(", seed {seed}");
+        pair
+    };
+    let mut pairs = [0, 1, 2].map(connect);
 
     let mut deck: Vec<_> = forms::all().repeat(8);
     rng.shuffle(&mut deck);
@@ -31,7 +35,12 @@ fn compare_random_history(protocol: u8) {
             recent[rng.usize(recent.len().saturating_sub(25)..recent.len())].clone()
         };
         let batch = (0..size).map(pick).collect::<Vec<String>>().join(";");
-        let pair = &mut pairs[rng.usize(..3)];
+        let index = rng.usize(..3);
+        // Some commands pin a client for good, and a pinned client tests no cache.
+        if rng.u8(..40) == 0 {
+            pairs[index] = connect(index);
+        }
+        let pair = &mut pairs[index];
         match rng.u8(..20) {
             0 | 1 => pair.pipeline(&format!("MULTI;{batch};EXEC")),
             2 => pair.step(&format!("MULTI;{batch};EXEC")),

@@ -36,12 +36,14 @@ impl Group {
 
     #[track_caller]
     fn assert_follows(&self, proxy: &Proxy) {
-        self.replica.run("SET k new");
+        // A sentinel closes the connections of the replica that it promotes.
+        let mut direct = self.replica.client();
+        direct.run("SET k new");
         proxy.await_reply("GET k", "new");
         assert_eq!(proxy.client().pipeline(["RPUSH q a b", "BLPOP q 0"]), ["2", "[q a]"]);
-        assert_eq!(self.replica.call("LLEN q"), "1");
+        assert_eq!(direct.call("LLEN q"), "1");
         proxy.warm(&mut proxy.client(), "GET k");
-        self.replica.run("SET k newer");
+        direct.run("SET k newer");
         proxy.await_reply("GET k", "newer");
     }
 }
