@@ -2,6 +2,8 @@
 //! The main thread serves signals and the admin port. Each worker is a thread with its own clients.
 
 mod listener;
+mod reload;
+mod warm;
 mod workers;
 
 use std::sync::Arc;
@@ -17,15 +19,14 @@ use self::listener::Listener;
 use self::workers::Workers;
 use crate::admin;
 use crate::clock::Time;
-use crate::config::Config;
+use crate::config::{Config, Flags};
 use crate::engine::{self, Shared};
 use crate::metrics::Metrics;
 use crate::upstream::Dialer;
 
-const GRACE: Duration = Duration::from_secs(10);
-
 /// Serves until SIGTERM or SIGINT.
-pub async fn run(config: Config) -> Result<()> {
+pub async fn run(config: Config, flags: Flags) -> Result<()> {
+    let (hangup, loaded) = (signal(SignalKind::hangup())?, reload::contents(&flags, &config));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     raise_file_limit();
     let metrics = Arc::new(Metrics::default());
@@ -38,13 +39,21 @@ pub async fn run(config: Config) -> Result<()> {
     info!(listen = addresses, admin = %admin_address, upstream = %config.upstream.url, workers = config.workers, "serving");
 
     let shared = Shared::new(config, dialer, metrics.clone(), Time::now);
-    let (ready, is_ready) = watch::channel(true);
+    let (ready, is_ready) = watch::channel(false);
     workers.first().spawn(engine::run(shared.clone()));
     let accept = |listener: Listener| workers.first().spawn(listener.accept(shared.clone(), workers.clone()));
     let accepting: Vec<_> = listeners.into_iter().map(accept).collect();
     tokio::spawn(admin::serve(admin, shared.clone(), is_ready));
 
+    tokio::spawn(reload::watch(shared.clone(), flags, hangup, loaded));
+    let start = async {
+        warm::start(&shared).await;
+        ready.send_replace(true);
+        warm::keep_saving(shared.clone()).await;
+    };
+
     tokio::select! {
+        () = start => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -54,13 +63,15 @@ pub async fn run(config: Config) -> Result<()> {
         task.abort();
         _ = task.await;
     }
+    warm::save(&shared);
     shared.lock().drain();
+    let grace = shared.lock().config().shutdown.grace;
     let drained = async {
         while metrics.connections.get() > 0 {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    if tokio::time::timeout(GRACE, drained).await.is_err() {
+    if tokio::time::timeout(grace, drained).await.is_err() {
         warn!(clients = metrics.connections.get(), "closing the clients that were still busy");
     }
     Ok(())

@@ -36,7 +36,7 @@ pub fn renewal_window(max_age: Duration) -> Duration {
 }
 
 /// The hash of a key's name. Two names with one hash invalidate each other, which is harmless.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KeyHash(pub u64);
 
 /// What tells entries apart.
@@ -98,6 +98,12 @@ impl Cache {
         }
     }
 
+    /// An empty cache with other settings. It hashes alike, so the keys of writes in flight still name their entries.
+    pub fn successor(&self, config: &config::Cache) -> Self {
+        let usage = Usage { evictions: self.usage.evictions, ..Usage::default() };
+        Self { hasher: self.hasher.clone(), usage, ..Self::new(config) }
+    }
+
     pub fn usage(&self) -> Usage {
         self.usage
     }
@@ -150,14 +156,16 @@ impl Cache {
     }
 
     /// Whether a read that missed deserves a fill that costs Redis `cost` more commands. If so, `begin` must follow.
+    /// One that costs `None` was asked for.
     #[inline]
-    pub fn admit(&mut self, read: Read, cost: usize, now: Time) -> bool {
+    pub fn admit(&mut self, read: Read, cost: impl Into<Option<usize>>, now: Time) -> bool {
         if self.entries.find(read.hash, |entry| entry.hash == read.hash).is_some() {
             self.remove(read.hash, now);
         }
         if self.max_memory == 0 || read.args.len() > MAX_ARGS {
             return false;
         }
+        let Some(cost) = cost.into() else { return true };
         let is_admitted = self.admission.admit(read.hash, cost, now);
         self.capacity.miss(read.hash, cost, is_admitted, now);
         is_admitted

@@ -2,6 +2,7 @@
 //! Flags override `NEARCACHE_SECTION__KEY` variables, which override the file.
 
 mod cache;
+mod lifecycle;
 mod limits;
 mod listen;
 mod log;
@@ -17,12 +18,14 @@ mod value;
 
 use std::ffi::OsString;
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::thread::available_parallelism;
 
 use anyhow::Result;
 use serde::Deserialize;
 
 pub use self::cache::{Cache, Consistency};
+pub use self::lifecycle::{Shutdown, Warm};
 pub use self::limits::Limits;
 pub use self::listen::{Address, Admin, Listen, Mode};
 pub use self::log::{Format, Log};
@@ -44,6 +47,8 @@ pub struct Config {
     pub upstream: Upstream,
     pub cache: Cache,
     pub limits: Limits,
+    pub warm: Warm,
+    pub shutdown: Shutdown,
     pub log: Log,
     /// In the order of the file; the first that matches a key applies.
     #[serde(rename = "rule")]
@@ -59,6 +64,8 @@ impl Default for Config {
             upstream: Upstream::default(),
             cache: Cache::default(),
             limits: Limits::default(),
+            warm: Warm::default(),
+            shutdown: Shutdown::default(),
             log: Log::default(),
             rules: Vec::new(),
         }
@@ -83,11 +90,46 @@ impl Config {
         Self::load(flags, std::env::vars_os().filter_map(text))
     }
 
+    /// The files that the settings name and that a reload reads again.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let Upstream { password_file, sentinel_password_file, tls, .. } = &self.upstream;
+        let files = [
+            &self.listen.password_file,
+            password_file,
+            sentinel_password_file,
+            &tls.ca_file,
+            &tls.cert_file,
+            &tls.key_file,
+        ];
+        files.into_iter().flatten()
+    }
+
+    /// Takes from `running` all that only a restart can change, and returns the keys that differed.
+    pub fn keep_fixed(&mut self, running: &Self) -> Vec<&'static str> {
+        fn keep<T: Clone + PartialEq>(key: &'static str, new: &mut T, old: &T) -> Option<&'static str> {
+            (std::mem::replace(new, old.clone()) != *old).then_some(key)
+        }
+        // Credentials that came with another address are not shown to the old one.
+        let is_elsewhere = self.upstream.url.to_string() != running.upstream.url.to_string();
+        let differed = [
+            keep("workers", &mut self.workers, &running.workers),
+            keep("listen.addresses", &mut self.listen.addresses, &running.listen.addresses),
+            keep("listen.mode", &mut self.listen.mode, &running.listen.mode),
+            keep("admin.address", &mut self.admin, &running.admin),
+            keep("log", &mut self.log, &running.log),
+            is_elsewhere.then(|| keep("upstream.url", &mut self.upstream, &running.upstream)).flatten(),
+        ];
+        differed.into_iter().flatten().collect()
+    }
+
     fn check(&self) -> Result<()> {
         value::count_within("workers", self.workers, 1..=256)?;
         self.listen.check()?;
         self.upstream.check()?;
         self.cache.check()?;
+        for (index, rule) in self.rules.iter().enumerate() {
+            value::count_within(&format!("rule[{index}].copies"), rule.copies, 0..=64)?;
+        }
         self.limits.check()
     }
 }

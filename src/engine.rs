@@ -2,6 +2,7 @@
 //! `Engine` does no I/O. Clients and links take turns at it under one lock, once for each batch of bytes.
 
 mod cluster;
+mod copies;
 mod driver;
 mod effect;
 mod fetch;
@@ -13,12 +14,15 @@ mod notable;
 mod proof;
 mod queue;
 mod read;
+mod reload;
 mod replies;
 mod retry;
+mod shadow;
 mod split;
 mod stats;
 mod submit;
 mod upkeep;
+mod warm;
 
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
@@ -43,6 +47,7 @@ pub use self::queue::{BACKLOG, QueueId};
 pub use self::retry::UNSETTLED;
 pub use self::split::{CROSS_SLOT, Placement};
 use self::stats::Counts;
+pub use self::warm::warm;
 use crate::cache::Cache;
 use crate::clock::Time;
 use crate::config::Config;
@@ -63,6 +68,7 @@ pub struct Shared {
     pub metrics: Arc<Metrics>,
     /// Held while a new connection checks that Redis still admits clients without AUTH.
     pub anonymous_probe: tokio::sync::Mutex<()>,
+    upstream_changed: tokio::sync::Notify,
 }
 
 pub struct Engine {
@@ -76,6 +82,8 @@ pub struct Engine {
     rules: Rules,
     cache: Cache,
     hot: Hot,
+    copies: copies::Copies,
+    shadows: HashMap<queue::OpRef, shadow::Shadow>,
     topology: Topology,
     queues: Slab<Queue>,
     identities: Slab<Identity>,
@@ -107,8 +115,8 @@ pub struct Engine {
 impl Shared {
     pub fn new(config: Config, dialer: Dialer, metrics: Arc<Metrics>, clock: fn() -> Time) -> Arc<Self> {
         let engine = Mutex::new(Engine::new(config, metrics.clone()));
-        let (pool, anonymous_probe) = Default::default();
-        let shared = Self { engine, clock, dialer, pool, metrics, anonymous_probe };
+        let (pool, anonymous_probe, upstream_changed) = Default::default();
+        let shared = Self { engine, clock, dialer, pool, metrics, upstream_changed, anonymous_probe };
         shared.lock().open_own_identity();
         Arc::new(shared)
     }
@@ -164,6 +172,8 @@ impl Engine {
             cache: Cache::new(&config.cache),
             config: Arc::new(config),
             hot: Hot::new(random.u64(..)),
+            copies: Default::default(),
+            shadows: HashMap::new(),
             topology: Topology::new(seeds),
             queues: Slab::new(),
             identities: Slab::new(),

@@ -51,7 +51,7 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         None => {
             start_logging(&config.log);
-            nearcache::app::run(config).await?;
+            nearcache::app::run(config, arguments.flags).await?;
         }
     }
     Ok(ExitCode::SUCCESS)

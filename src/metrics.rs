@@ -28,6 +28,15 @@ pub struct Metrics {
     pub upstream_errors: IntCounterVec,
     pub upstream_latency: Histogram,
     pub redirects: IntCounterVec,
+    pub copy_keys: IntGauge,
+    pub copy_promotions: IntCounter,
+    pub copy_reads: IntCounterVec,
+    pub copy_fallbacks: IntCounter,
+    pub copy_repairs: IntCounter,
+    pub shadow_hits: IntCounter,
+    pub shadow_mismatches: IntCounter,
+    pub config_reloads: IntCounterVec,
+    pub config_valid: IntGauge,
 }
 
 impl Default for Metrics {
@@ -89,6 +98,15 @@ impl Default for Metrics {
                 &["moved", "ask", "tryagain"],
                 "Cluster redirects absorbed.",
             ),
+            copy_keys: gauge("copy_keys", "Hot keys whose copies this sidecar reads."),
+            copy_promotions: counter("copy_promotions_total", "Keys that became hot enough for copies."),
+            copy_reads: counters("copy_reads_total", "node", &[], "Reads answered by a copy."),
+            copy_fallbacks: counter("copy_fallbacks_total", "Reads of a copy that went on to the real key."),
+            copy_repairs: counter("copy_repairs_total", "Copies that this keeper found missing and wrote again."),
+            shadow_hits: counter("shadow_hits_total", "In shadow mode, reads that would have been hits."),
+            shadow_mismatches: counter("shadow_mismatches_total", "Shadow hits that differed from Redis's reply."),
+            config_reloads: counters("config_reloads_total", "result", &["ok", "error"], "Reloads of the settings."),
+            config_valid: gauge("config_valid", "0 while the files hold settings that were refused, else 1."),
             registry,
         }
     }

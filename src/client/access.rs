@@ -116,8 +116,7 @@ impl Client {
             Some(connection) => connection,
             None => shared.dialer.pinned(&target, key.protocol).await?,
         };
-        let verdict = tokio::time::timeout(shared.dialer.timeout(), connection.call(&credentials.command())).await;
-        let verdict = verdict.map_err(std::io::Error::from).flatten();
+        let verdict = shared.dialer.in_time(connection.call(&credentials.command())).await;
         let verdict = verdict.map_err(|error| DialError::unreachable(&target.endpoints, error))?;
         let now = shared.lock().now();
         shared.pool.lock().put(key, connection, now);

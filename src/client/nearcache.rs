@@ -3,8 +3,10 @@
 use std::fmt::Write;
 
 use super::{Client, Fail, Outcome};
-use crate::engine::{Handle, Notable};
-use crate::resp::{self, Encode, OK, Request, Shape};
+use bytes::Bytes;
+
+use crate::engine::{self, Handle, Notable};
+use crate::resp::{self, Encode, OK, OwnedRequest, Request, Shape};
 
 const HELP: &[&str] = &[
     "NEARCACHE <subcommand> [<arg> ...]. Subcommands are:",
@@ -14,6 +16,8 @@ const HELP: &[&str] = &[
     "    Return the most read keys, each with its reads a second, hit ratio and shard (default: 10).",
     "BIGKEYS [<count>]",
     "    Return the largest keys that have passed, each with its size in bytes (default: 10).",
+    "WARM <pattern>",
+    "    Fetch the keys that match into the local tier, until it is nearly full. Return how many.",
     "PURGE",
     "    Drop every entry of this sidecar's local tier. Redis is not changed.",
     "HELP",
@@ -29,6 +33,7 @@ impl Client {
                 self.engine().purge();
                 out.extend_from_slice(OK);
             }
+            (b"warm", 3) => _ = out.header(b':', self.warm(request.arg(2)).await?),
             (b"help", 2) => {
                 out.array(HELP.len());
                 HELP.iter().for_each(|line| out.extend(format!("+{line}\r\n").bytes()));
@@ -54,7 +59,7 @@ impl Client {
                 out.array(rows.len());
                 rows.iter().for_each(|row| _ = out.array(2).bulk(&row.key).header(b':', row.amount as u64));
             }
-            (b"stats" | b"purge" | b"help" | b"hotkeys" | b"bigkeys", _) => {
+            (b"stats" | b"warm" | b"purge" | b"help" | b"hotkeys" | b"bigkeys", _) => {
                 return Err(Fail::arity(&format!("nearcache|{}", name.escape_ascii())));
             }
             _ => {
@@ -63,6 +68,20 @@ impl Client {
             }
         }
         self.reply(self.session.protocol.render(&out, Shape::Plain))
+    }
+
+    async fn warm(&mut self, pattern: &[u8]) -> Outcome<usize> {
+        let (mut cursor, mut count) = (Bytes::from_static(b"0"), 0);
+        loop {
+            let page = OwnedRequest::of(&[b"SCAN", &cursor, b"MATCH", pattern, b"COUNT", b"1000"]);
+            let (next, keys) = self.scan(page.view()).await?;
+            let (shared, session) = (&self.handle.shared, &self.session);
+            count += engine::warm(shared, &session.login, &[session.protocol], &keys).await.map_err(Fail::Reply)?;
+            if next == 0 || self.engine().is_nearly_full() {
+                return Ok(count);
+            }
+            cursor = next.to_string().into();
+        }
     }
 
     fn stats(&self) -> String {

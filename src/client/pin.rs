@@ -13,7 +13,7 @@ use super::routed::Watch;
 use super::{Client, Fail, Outcome};
 use crate::engine::{BACKLOG, Closed, Effect, Engine};
 use crate::resp::{Data, Encode, OwnedRequest, Protocol};
-use crate::upstream::{Connection, NodeId, PoolKey};
+use crate::upstream::{Connection, Login, NodeId, PoolKey};
 
 pub(super) struct Pin {
     pub key: PoolKey,
@@ -139,8 +139,8 @@ impl Client {
             None => {}
         }
         failure.map_or(Ok(()), |reply| Err(Fail::Reply(reply)))?;
-        let key =
-            PoolKey { node: target.node, login: Some(self.session.login.clone()), protocol: self.session.protocol };
+        let login = Login { credentials: target.credentials.clone(), database: target.database };
+        let key = PoolKey { node: target.node, login: Some(login), protocol: self.session.protocol };
         let pooled = self.handle.shared.pool.lock().take(&key);
         let connection = match pooled {
             Some(connection) => connection,
@@ -194,9 +194,9 @@ impl Client {
     /// Carries a change of the session over to the held pins.
     pub(super) async fn repeat_on_pins(&mut self, args: &[&[u8]]) -> Outcome {
         for index in 0..self.pins.held.len() {
-            let key = &mut self.pins.held[index].key;
-            (key.login, key.protocol) = (Some(self.session.login.clone()), self.session.protocol);
-            let node = key.node.id;
+            let pin = &mut self.pins.held[index];
+            (pin.private, pin.key.protocol) = (true, self.session.protocol);
+            let node = pin.key.node.id;
             Fail::check(self.call(node, args).await?).map_err(|_| Closed::UpstreamLost)?;
         }
         Ok(())
@@ -287,8 +287,9 @@ impl Client {
     /// Takes the messages of pins that owe nothing. Returns whether more may wait behind the client's backlog.
     pub(super) fn poll_idle_pins(&mut self, cx: &mut Context) -> Result<bool, Closed> {
         for index in (0..self.pins.held.len()).rev() {
+            let matters = self.pins.held[index].has_state() || self.pins.transaction.is_some();
             if self.poll_pin(index, false, cx).is_ready() {
-                if self.pins.held[index].has_state() || self.pins.transaction.is_some() {
+                if matters {
                     return Err(Closed::UpstreamLost);
                 }
                 self.pins.discard(index);

@@ -192,7 +192,7 @@ impl Client {
             let results: Vec<_> = resp::elements(reply).collect();
             if let Some(&(_, database)) = transaction.selects.iter().rfind(|(at, _)| results.get(*at) == Some(&OK)) {
                 self.session.login.database = database;
-                self.pins.on(node).key.login = Some(self.session.login.clone());
+                self.pins.on(node).private = true;
                 self.engine().act_as(self.handle.id, &self.session.login).map_err(|_| Closed::UpstreamLost)?;
             }
         }

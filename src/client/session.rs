@@ -7,7 +7,7 @@ use super::{Client, Fail, Outcome};
 use crate::command::{self, Command};
 use crate::config::{Credentials, Mode};
 use crate::resp::{self, Encode, OK, OwnedRequest, Protocol, Request};
-use crate::upstream::Login;
+use crate::upstream::{DialError, Login};
 
 const BAD_NAME: &str = "ERR Client names cannot contain spaces, newlines or special characters.";
 const HELLO_WITHOUT_AUTH: &str = "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
@@ -108,7 +108,7 @@ impl Client {
         }
         match credentials {
             Some(credentials) => self.authenticate(credentials).await?,
-            None => self.require_access().await.map_err(|_| Fail::error(HELLO_WITHOUT_AUTH))?,
+            None => self.require_access().await.map_err(|_| self.refuse_hello())?,
         }
         self.engine().set_protocol(self.handle.id, protocol);
         let description = Fail::check(self.handle.ask(&[b"HELLO", b"3"]).await?);
@@ -122,6 +122,15 @@ impl Client {
         }
         self.describe(&description);
         Ok(())
+    }
+
+    /// Servers word this differently, so the link's own refusal is passed on if there is one.
+    fn refuse_hello(&self) -> Fail {
+        let engine = self.engine();
+        match engine.failure(self.handle.id, engine.home(self.handle.id)) {
+            Some(error @ DialError::Refused(reply)) if error.wants_auth() => Fail::Reply(reply.clone()),
+            _ => Fail::error(HELLO_WITHOUT_AUTH),
+        }
     }
 
     /// Passes on the link's reply to HELLO, with the fields that are this client's.

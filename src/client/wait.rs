@@ -53,8 +53,10 @@ impl Client {
         request: Request<'_>,
         deadline: Option<Instant>,
     ) -> Outcome<Bytes> {
-        let (slice, mut pause) = (with_timeout(request, Some(SLICE)), SLICE);
+        let mut pause = SLICE;
         loop {
+            let slice =
+                with_timeout(request, Some(deadline.map_or(SLICE, |deadline| SLICE.min(deadline - Instant::now()))));
             let reply = Fail::check(self.handle.ask_carrier(carrier, slice.view().raw()).await?)?;
             let counts = resp::integer(&reply).into_iter().chain(resp::elements(&reply).filter_map(resp::integer));
             let is_met = counts.zip(request.args().skip(1)).all(|(count, wanted)| Some(count) >= resp::number(wanted));

@@ -26,6 +26,11 @@ pub struct Cache {
     #[serde(deserialize_with = "value::duration")]
     pub max_staleness: Duration,
     pub consistency: Consistency,
+    /// Every reply comes from Redis, and metrics show what the local tier would have done.
+    pub shadow: bool,
+    /// How long a copy of a hot key lasts, counted from when its keeper read the real key.
+    #[serde(deserialize_with = "value::duration")]
+    pub copy_lifetime: Duration,
 }
 
 /// How fresh a hit must be. The strictest sorts first.
@@ -49,6 +54,8 @@ impl Default for Cache {
             max_age: Duration::from_secs(30),
             max_staleness: Duration::from_millis(500),
             consistency: Consistency::default(),
+            shadow: false,
+            copy_lifetime: Duration::from_secs(1),
         }
     }
 }
@@ -59,6 +66,7 @@ impl Cache {
             value::size_within("cache.max_memory", self.max_memory, 64 * KIB..=TIB)?;
         }
         value::size_within("cache.max_value", self.max_value, 1..=512 * MIB)?;
+        value::duration_within("cache.copy_lifetime", self.copy_lifetime, 100 * MILLISECOND..=HOUR)?;
         value::duration_within("cache.max_age", self.max_age, MILLISECOND..=24 * HOUR)?;
         value::duration_within("cache.max_staleness", self.max_staleness, MILLISECOND..=HOUR)
     }

@@ -25,6 +25,12 @@ pub struct Rule {
     /// Whether a DEL that names one of these keys is sent as UNLINK.
     #[serde(default)]
     pub unlink: bool,
+    /// Over how many shards of a Cluster a hot key is spread.
+    #[serde(default)]
+    pub copies: usize,
+    /// The reads a second, in this sidecar, from which a key gets its copies.
+    #[serde(default = "hot_above")]
+    pub hot_above: u64,
 }
 
 /// Which node of a shard answers reads.
@@ -40,8 +46,21 @@ pub enum ReadFrom {
 impl Rule {
     /// A rule that changes nothing for the keys that it matches.
     pub fn new(pattern: Pattern) -> Self {
-        Self { pattern, cache: true, consistency: None, coordinates: true, read_from: ReadFrom::Master, unlink: false }
+        Self {
+            pattern,
+            cache: true,
+            consistency: None,
+            coordinates: true,
+            read_from: ReadFrom::Master,
+            unlink: false,
+            copies: 0,
+            hot_above: hot_above(),
+        }
     }
+}
+
+fn hot_above() -> u64 {
+    1000
 }
 
 fn yes() -> bool {

@@ -11,9 +11,9 @@ use config::{ConfigError, File, FileFormat, Value};
 use super::Config;
 
 const PREFIX: &str = "NEARCACHE_";
-const SECTIONS: [&str; 6] = ["listen", "admin", "upstream", "cache", "limits", "log"];
+const SECTIONS: [&str; 8] = ["warm", "shutdown", "listen", "admin", "upstream", "cache", "limits", "log"];
 /// Keys whose variables are comma-separated. Any other value stays whole, as a password must.
-const LISTS: [&str; 1] = ["listen.addresses"];
+const LISTS: [&str; 2] = ["warm.keys", "listen.addresses"];
 
 /// The command-line flags that every subcommand takes.
 #[derive(Clone, Default, clap::Args)]

@@ -122,6 +122,7 @@ impl Engine {
                 self.wake_all();
             }
             self.apply(change);
+            self.review_copies();
         }
     }
 
@@ -136,7 +137,7 @@ impl Engine {
                 }
                 self.apply(change);
                 self.links_where(|link| link.retired).into_iter().for_each(|id| self.close_link(id));
-                self.link_to(OWN, Topology::SEED);
+                self.open_own_link();
             }
             Err(error) if is_unknown => {
                 self.upkeep.sentinel_error = Some(error.clone());

@@ -24,10 +24,16 @@ const TURN_BYTES: usize = 256 * 1024;
 
 /// Runs for as long as the sidecar does.
 pub async fn run(shared: Arc<Shared>) {
-    let config = shared.lock().config.clone();
     let follow_sentinels = async {
-        if config.upstream.url.sentinel.is_some() {
-            sentinel::watch(&shared.dialer, &config.upstream, |report| shared.lock().adopt_master(report)).await;
+        loop {
+            let (changed, config) = (shared.upstream_changed.notified(), shared.lock().config.clone());
+            if config.upstream.url.sentinel.is_none() {
+                return;
+            }
+            tokio::select! {
+                _ = sentinel::watch(&shared.dialer, &config.upstream, |report| shared.lock().adopt_master(report)) => {}
+                () = changed => {}
+            }
         }
     };
     tokio::join!(tick(&shared), respond(&shared), follow_sentinels);
@@ -52,7 +58,7 @@ async fn tick(shared: &Shared) {
     }
 }
 
-/// Starts the tasks of new links, and sends bounced commands again.
+/// Starts the tasks of new links and keepers, and sends bounced commands again.
 async fn respond(shared: &Arc<Shared>) {
     let mut pause = None;
     poll_fn(|cx| {
@@ -62,6 +68,9 @@ async fn respond(shared: &Arc<Shared>) {
         engine.run_replays(paused.is_some());
         for link in std::mem::take(&mut engine.unstarted) {
             tokio::spawn(maintain(shared.clone(), link));
+        }
+        for (key, serial) in std::mem::take(&mut engine.copies.unstarted) {
+            tokio::spawn(super::copies::keep(shared.clone(), key, serial));
         }
         engine.upkeep.waker = Some(cx.waker().clone());
         if !engine.replays.is_empty() && pause.is_none() {
@@ -127,8 +136,7 @@ async fn connect_and_serve(shared: &Shared, link: LinkRef, target: &Target) -> b
 async fn dial(shared: &Shared, target: &Target) -> Result<(Connection, Server), DialError> {
     let (mut connection, server) = shared.dialer.link(target).await?;
     if server.is_cluster && !shared.lock().topology.is_cluster() {
-        let slots = tokio::time::timeout(shared.dialer.timeout(), connection.call(&[b"CLUSTER", b"SLOTS"])).await;
-        let slots = slots.map_err(io::Error::from).flatten();
+        let slots = shared.dialer.in_time(connection.call(&[b"CLUSTER", b"SLOTS"])).await;
         let slots = slots.map_err(|error| DialError::unreachable(&target.endpoints, error))?;
         shared.lock().adopt_slots(&slots, &server.endpoint);
     }
@@ -203,7 +211,7 @@ impl Engine {
         if connection.output.is_empty() && !link.pipeline.output.is_empty() {
             let (output, count) = link.pipeline.send(self.now);
             connection.output = output;
-            link.commands.iter().for_each(|commands| commands.inc_by(count));
+            link.counts.iter().for_each(|counts| counts.commands.inc_by(count));
         }
         link.waker = Some(cx.waker().clone());
     }

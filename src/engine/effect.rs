@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Engine;
+use super::copies::Written;
 use super::link::LinkId;
 use crate::cache::KeyHash;
 use crate::command::{Command, Kind, Pinned};
@@ -67,17 +68,18 @@ impl Traits {
 pub struct Effect {
     pub(super) traits: Traits,
     written: SmallVec<[KeyHash; 2]>,
+    copied: Vec<Written>,
 }
 
 impl Effect {
     /// That of a message, which hands something to the client.
     pub fn message() -> Self {
-        Self { traits: Traits::of(Kind::Read), written: SmallVec::new() }
+        Self { traits: Traits::of(Kind::Read), ..Self::default() }
     }
 
     /// That of replies which can't be told apart.
     pub fn anything() -> Self {
-        Self { traits: Traits::of(Kind::Script), written: SmallVec::new() }
+        Self { traits: Traits::of(Kind::Script), ..Self::default() }
     }
 
     pub fn writes(&self) -> bool {
@@ -91,6 +93,7 @@ impl Effect {
     pub fn merge(&mut self, other: Self) {
         self.traits.merge(other.traits);
         self.written.extend(other.written);
+        self.copied.extend(other.copied);
     }
 }
 
@@ -110,12 +113,14 @@ impl Engine {
     pub fn effect(&self, command: Command) -> Effect {
         let traits = self.traits(command);
         let written = command.keys().filter(|_| traits.writes).map(|key| self.cache.key(key)).collect();
-        Effect { traits, written }
+        let copied = (self.copies.enabled && traits.writes).then(|| self.written_by(command, traits.unnamed_keys));
+        Effect { traits, written, copied: copied.unwrap_or_default() }
     }
 
     /// Applies an effect as its command is sent.
     pub fn before(&mut self, effect: &Effect) {
         effect.written.iter().for_each(|&key| self.invalidate(key, None));
+        effect.copied.iter().for_each(|&written| self.avoid_copies(written));
     }
 
     /// Applies an effect before the reply of a pinned connection is released.
@@ -144,6 +149,7 @@ impl Engine {
     /// Every invalidation enters here. One that `pushed_by` a link is older than that link's unanswered fetches.
     #[inline]
     pub(super) fn invalidate(&mut self, key: KeyHash, pushed_by: Option<LinkId>) {
+        self.tell_keeper(key);
         let (fetches, links) = (&self.fetches, &self.links);
         let is_later = |fetch: u32| {
             let fetch = &fetches[fetch as usize];
@@ -158,6 +164,7 @@ impl Engine {
     /// Drops every entry.
     pub fn purge(&mut self) {
         self.cache.flush();
+        self.identities.iter_mut().for_each(|(_, identity)| identity.sharing = Default::default());
         self.metrics.flushes.inc();
     }
 }

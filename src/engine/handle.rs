@@ -65,6 +65,17 @@ impl Handle {
         self.run(|engine, id| engine.submit(id, Command::new(request.view()))).await
     }
 
+    /// Like `ask`, for a pipeline.
+    pub async fn ask_all(&mut self, requests: &[OwnedRequest]) -> Result<Vec<Bytes>, Closed> {
+        let mut unsent = requests.iter().peekable();
+        let replies = self.run(|engine, id| {
+            while unsent.next_if(|request| engine.submit(id, Command::new(request.view()))).is_some() {}
+            unsent.peek().is_none()
+        });
+        let replies = replies.await?;
+        Ok(crate::resp::frames(&replies).map(|reply| replies.slice_ref(reply)).collect())
+    }
+
     /// Sends a command that touches no key on the connection that carried earlier writes, if it is still open.
     pub async fn ask_carrier(&mut self, carrier: Carrier, request: &[u8]) -> Result<Bytes, Closed> {
         self.run(|engine, id| {
@@ -79,8 +90,13 @@ impl Handle {
         let (mut taken, mut output) = (false, Output::default());
         poll_fn(|cx| {
             let mut engine = self.shared.lock();
+            // Taking the replies first makes room for more commands.
+            engine.collect(self.id, cx, &mut output)?;
             engine.queues[self.id].unwritten = 0;
             taken = taken || submit(&mut engine, self.id);
+            if !taken && !engine.queues[self.id].output.is_empty() {
+                cx.waker().wake_by_ref();
+            }
             let progress = engine.collect(self.id, cx, &mut output)?;
             if taken && progress.idle { Poll::Ready(Ok(output.take().into_bytes())) } else { Poll::Pending }
         })

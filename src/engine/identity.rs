@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::link::{LinkId, LinkState};
+use super::mget::Sharing;
 use super::{Engine, QueueId};
 use crate::clock::Time;
 use crate::resp::Protocol;
@@ -20,6 +21,7 @@ pub(super) struct Identity {
     /// By node.
     pub links: Vec<Option<LinkId>>,
     pub clients: usize,
+    pub sharing: Sharing,
     used_at: Time,
 }
 
@@ -37,8 +39,13 @@ impl Engine {
     pub(super) fn open_own_identity(&mut self) {
         self.identity(&self.own_login());
         self.identities[OWN as usize].clients += 1;
-        self.link_to(OWN, Topology::SEED);
+        self.open_own_link();
         self.tick();
+    }
+
+    /// This link is always kept. In a Cluster it goes to the seeds, which are all that is left if every node moves.
+    pub(super) fn open_own_link(&mut self) {
+        self.link_to(OWN, Topology::SEED);
     }
 
     fn identity(&mut self, login: &Login) -> Option<u32> {
@@ -50,7 +57,13 @@ impl Engine {
             let (oldest, _) = unused.min_by_key(|(_, identity)| identity.used_at)?;
             self.drop_identity(oldest);
         }
-        let identity = Identity { login: login.clone(), links: Vec::new(), clients: 0, used_at: self.now };
+        let identity = Identity {
+            login: login.clone(),
+            links: Vec::new(),
+            clients: 0,
+            sharing: Sharing::default(),
+            used_at: self.now,
+        };
         let id = self.identities.insert(identity) as u32;
         self.logins.insert(login.clone(), id);
         Some(id)

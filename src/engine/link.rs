@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
-use prometheus::local::LocalIntCounter;
 use tracing::{info, warn};
 
 use super::fetch::Step;
 use super::identity::OWN;
 use super::proof::Waiter;
 use super::queue::OpRef;
+use super::stats::NodeCounts;
 use super::{Closed, Engine};
+use crate::cache::KeyHash;
 use crate::clock::Time;
 use crate::config::Endpoint;
 use crate::resp::{self, Encode};
@@ -46,6 +47,10 @@ pub(super) enum Expect {
     /// A reply of a block, before that of its EXEC.
     Piece,
     Fetch(u32, Step),
+    /// A read of one of this key's copies.
+    Copy(OpRef, KeyHash),
+    /// Whether the identity may run GET (0) or MGET (1).
+    Sharing(usize),
     Proof,
     Tracking,
     Nodes,
@@ -77,7 +82,7 @@ pub(super) struct Link {
     pub endpoint: Option<Endpoint>,
     pub connection: u32,
     pub waker: Option<Waker>,
-    pub commands: Option<LocalIntCounter>,
+    pub counts: Option<NodeCounts>,
     serial: u32,
 }
 
@@ -119,7 +124,7 @@ impl Engine {
             endpoint: None,
             connection: serial,
             waker: None,
-            commands: None,
+            counts: None,
             serial,
         });
         let (links, node) = (&mut self.identities[identity as usize].links, usize::from(node));
@@ -155,8 +160,8 @@ impl Engine {
         if link.identity == OWN || !matches!(link.state, LinkState::Connecting) {
             info!(node = %server.endpoint, "connected to the upstream");
         }
-        let label = server.endpoint.to_string();
-        link.commands = Some(self.metrics.upstream_commands.with_label_values(&[label]).local());
+        link.counts = Some(NodeCounts::new(&self.metrics, &server.endpoint));
+        self.counts.nodes.insert(server.endpoint.clone());
         (link.state, link.has_been_up, link.has_field_ttls) = (LinkState::Up, true, true);
         link.endpoint = Some(server.endpoint.clone());
         if self.topology.layout == Layout::Unknown {
@@ -248,13 +253,14 @@ impl Engine {
         (link.synced_at, link.silence, link.view, link.connection) = (Time::ZERO, 0, 0, connection);
         link.pieces = Vec::new();
         let unanswered: Vec<_> = std::mem::take(&mut link.pipeline).into_unanswered().collect();
-        let node = link.node.id;
+        let (node, identity) = (link.node.id, link.identity as usize);
         for (expected, sent) in &unanswered {
             if let (&Expect::Op(op), true) = (expected, sent) {
                 let queue = &mut self.queues[op.queue as usize];
                 let traits = queue.op(op.number).traits;
                 if traits.writes {
                     queue.closed = Some(Closed::UpstreamLost);
+                    self.invalidate_written(op);
                     self.raise_floors(traits, node, None, &[]);
                 }
             }
@@ -262,7 +268,8 @@ impl Engine {
         self.dismiss_waiters(id);
         for (expected, _) in unanswered {
             match expected {
-                Expect::Op(op) => self.bounce(op, None),
+                Expect::Op(op) | Expect::Copy(op, _) => self.bounce(op, None),
+                Expect::Sharing(_) => self.identities[identity].sharing = Default::default(),
                 Expect::Fetch(fetch, step) if step.is_last_sent() => self.abandon_fetch(fetch),
                 _ => {}
             }

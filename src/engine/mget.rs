@@ -20,6 +20,14 @@ pub(super) struct Values {
     asked: Vec<(usize, bool)>,
 }
 
+/// An identity shares entries between GET and MGET only while Redis lets it run both.
+#[derive(Default)]
+pub(super) struct Sharing {
+    /// For each of the two, how long its permission is taken for granted.
+    until: [Time; 2],
+    ask_at: Time,
+}
+
 type Places = SmallVec<[Place; 16]>;
 
 impl Engine {
@@ -66,12 +74,43 @@ impl Engine {
         Some(reply)
     }
 
+    #[inline]
+    fn sharing(&mut self, id: QueueId) -> &mut Sharing {
+        &mut self.identities[self.queues[id].identity as usize].sharing
+    }
+
+    /// Tries both commands on a key, if it is time to. Until they are answered, an MGET is simply forwarded.
+    fn shares(&mut self, id: QueueId, key: &[u8], link: LinkId) -> bool {
+        let (now, period) = (self.now, self.config.cache.max_age / 2);
+        if self.sharing(id).ask_at <= now && self.links[link].uncached.is_none() && self.config.cache.max_memory > 0 {
+            self.sharing(id).ask_at = now + period;
+            self.cache.admission.spend(2);
+            self.request(link, &[b"GET", key], Expect::Sharing(0));
+            self.request(link, &[b"MGET", key], Expect::Sharing(1));
+        }
+        self.sharing(id).until.iter().all(|&until| until > now)
+    }
+
+    /// Redis checks the command before the key, so any other error shows that the command is allowed.
+    pub(super) fn sharing_answered(&mut self, link: LinkId, command: usize, reply: &[u8], sent: Time) {
+        let is_refused =
+            reply.starts_with(b"-ERR unknown") || (reply.starts_with(b"-NOPERM") && reply.ends_with(b" command\r\n"));
+        let sharing = &mut self.identities[self.links[link].identity as usize].sharing;
+        sharing.until[command] = if is_refused { Time::ZERO } else { sent + self.config.cache.max_age };
+    }
+
     pub(super) fn hit_all(&mut self, id: QueueId, command: Command) -> bool {
-        self.all_values(id, command.request, self.now).map(|reply| self.queues[id].reply(reply.into())).is_some()
+        let (now, sharing) = (self.now, self.sharing(id));
+        let shares = sharing.ask_at > now && sharing.until.iter().all(|&until| until > now);
+        shares
+            && self.all_values(id, command.request, self.now).map(|reply| self.queues[id].reply(reply.into())).is_some()
     }
 
     pub(super) fn resolve_values(&mut self, op: OpRef, command: Command, link: LinkId, arrival: Arrival) {
         let (id, request) = (op.queue as usize, command.request);
+        if !self.shares(id, request.arg(1), link) {
+            return self.miss(op, command, link);
+        }
         if let Some(reply) = self.all_values(id, request, arrival.at) {
             return self.queues[id].finish(op.number, reply.into());
         }

@@ -26,7 +26,7 @@ pub(super) const NO_SLOT: u16 = u16::MAX;
 pub type QueueId = usize;
 
 /// Valid until the op is answered, since a queue outlives its client.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct OpRef {
     pub queue: u32,
     pub number: u32,
@@ -75,6 +75,7 @@ pub(super) struct Tally {
     pub bounced: u32,
     pub coordinating: u32,
     pub fences: u32,
+    pub writes: u32,
     /// The one link that all of them went to, if there is one.
     pub lane: Option<LinkId>,
     /// A bit for each slot, modulo 64, with a command of several keys: Redis may ask for such a one to be tried again.
@@ -90,6 +91,8 @@ pub(super) struct Queue {
     pub bypass: bool,
     /// Its commands are the proxy's own, and no part of the traffic.
     pub is_own: bool,
+    /// Each of its misses is a fill.
+    pub is_eager: bool,
     pub output: Output,
     /// Bytes of replies that wait for an earlier one or for the client's socket.
     pub held: usize,
@@ -139,6 +142,7 @@ impl Tally {
         }
         add(&mut self.coordinating, op.traits.coordinates != Coordinates::No);
         add(&mut self.fences, op.traits.fence);
+        add(&mut self.writes, op.traits.writes);
     }
 }
 

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::link::LinkId;
-use super::queue::{NO_SLOT, OpRef, State};
+use super::queue::{NO_SLOT, OpRef, Queue, State};
 use super::{Engine, QueueId};
 use crate::cache::{self, Entry, KeyHash, Origin, Place, Read};
 use crate::clock::Time;
@@ -27,7 +27,7 @@ impl Engine {
     }
 
     #[inline]
-    fn identify<'a>(&self, id: QueueId, command: Command<'a>) -> Read<'a> {
+    pub(super) fn identify<'a>(&self, id: QueueId, command: Command<'a>) -> Read<'a> {
         self.cache.read(self.scope(id, command.spec), command.request.encoded(1..command.request.count()))
     }
 
@@ -69,7 +69,9 @@ impl Engine {
 
     /// Continues with a read that was no immediate hit and now has an op.
     pub(super) fn read(&mut self, op: OpRef, command: Command, link: LinkId, may_hit: bool) {
-        if may_hit {
+        if may_hit && self.config.cache.shadow {
+            self.shadow_read(op, command, link);
+        } else if may_hit {
             self.resolve(op, command, link, Arrival { at: self.now, has_waited: false });
         } else {
             self.miss(op, command, link);
@@ -78,21 +80,26 @@ impl Engine {
 
     /// Continues with a read that has waited.
     pub(super) fn read_again(&mut self, op: OpRef, arrival: Time) {
-        let id = op.queue as usize;
-        let queue = &mut self.queues[id];
-        if queue.is_rerouting(self.topology.epoch) || queue.closed.is_some() {
-            return self.bounce(op, None);
+        if let Some((request, link)) = self.reopen(op) {
+            self.resolve(op, Command::new(request.view()), link, Arrival { at: arrival, has_waited: true });
+            self.settle(op.queue as usize);
         }
+    }
+
+    /// A tentative read's request and the link that it may go on now. With none, the read is bounced.
+    pub(super) fn reopen(&mut self, op: OpRef) -> Option<(OwnedRequest, LinkId)> {
+        let queue = &mut self.queues[op.queue as usize];
+        let may_go = !queue.is_rerouting(self.topology.epoch) && queue.closed.is_none();
         queue.set_state(op.number, State::Sent);
-        let request = OwnedRequest::parse(queue.request(op.number));
-        let (command, slot, identity) = (Command::new(request.view()), queue.op(op.number).slot, queue.identity);
-        let node = self.node_for(id, slot, command, Default::default());
+        let (request, slot, identity) =
+            (OwnedRequest::parse(queue.request(op.number)), queue.op(op.number).slot, queue.identity);
+        let node = self.node_for(op.queue as usize, slot, Command::new(request.view()), Default::default());
         let link = self.link_to(identity, node);
-        if !self.links[link].is_up() {
-            return self.bounce(op, None);
+        if may_go && self.links[link].is_up() {
+            return Some((request, link));
         }
-        self.resolve(op, command, link, Arrival { at: arrival, has_waited: true });
-        self.settle(id);
+        self.bounce(op, None);
+        None
     }
 
     fn resolve(&mut self, op: OpRef, command: Command, link: LinkId, arrival: Arrival) {
@@ -140,17 +147,23 @@ impl Engine {
     }
 
     fn fill(&mut self, op: OpRef, command: Command, read: Read, link: LinkId) {
-        let level = self.level(command.keys(), link).filter(|_| command.keys().nth(cache::MAX_KEYS).is_none());
-        let Some(consistency) = level else { return self.miss(op, command, link) };
-        if !self.cache.admit(read, self.fill_cost(command, link), self.now) {
-            return self.miss(op, command, link);
+        let Some(fetch) = self.start_fill(op, command, read, link) else { return self.miss(op, command, link) };
+        self.fetches[fetch as usize].lead(op);
+        self.counts.misses.inc();
+    }
+
+    /// Sends the fetch for a read that has no entry, if the read has earned one.
+    #[inline]
+    pub(super) fn start_fill(&mut self, op: OpRef, command: Command, read: Read, link: LinkId) -> Option<u32> {
+        let consistency = self.level(command.keys(), link).filter(|_| command.keys().nth(cache::MAX_KEYS).is_none())?;
+        let Queue { protocol, is_eager, .. } = self.queues[op.queue as usize];
+        if !self.cache.admit(read, (!is_eager).then(|| self.fill_cost(command, link)), self.now) {
+            return None;
         }
         let keys: SmallVec<[KeyHash; 2]> = command.keys().map(|key| self.cache.key(key)).collect();
-        let origin = self.origin(op, link, consistency);
-        let fetch = self.fetch(command, read, link, self.queues[op.queue as usize].protocol);
-        self.fetches[fetch as usize].lead(op);
+        let (origin, fetch) = (self.origin(op, link, consistency), self.fetch(command, read, link, protocol));
         self.cache.begin(read, &keys, origin, fetch);
-        self.counts.misses.inc();
+        Some(fetch)
     }
 
     pub(super) fn origin(&mut self, op: OpRef, link: LinkId, consistency: Consistency) -> Origin {
@@ -184,9 +197,16 @@ impl Engine {
 
     #[inline]
     pub(super) fn miss(&mut self, op: OpRef, command: Command, link: LinkId) {
+        self.count_miss(command);
+        if !(self.copies.enabled && self.read_copy(op, command)) {
+            self.forward(op, link, command.request.raw(), 1);
+        }
+    }
+
+    #[inline]
+    pub(super) fn count_miss(&mut self, command: Command) {
         let is_cacheable = |key: &&[u8]| self.rules.find(key).is_none_or(|rule| rule.cache);
         let counted = if command.spec.id == MGET.id { usize::MAX } else { 1 };
         self.counts.misses.inc_by(command.keys().take(counted).filter(is_cacheable).count() as u64);
-        self.forward(op, link, command.request.raw(), 1);
     }
 }

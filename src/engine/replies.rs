@@ -30,6 +30,12 @@ impl Engine {
         }
         match answered.expected {
             Expect::Op(op) => self.op_answered(id, op, frame, resp3),
+            Expect::Copy(op, key) => {
+                if self.copy_answered(id, op, key, &frame) {
+                    self.op_answered(id, op, frame, resp3);
+                }
+            }
+            Expect::Sharing(command) => self.sharing_answered(id, command, &frame, answered.sent),
             Expect::Piece => link.pieces.extend_from_slice(&frame),
             Expect::Fetch(fetch, step) => self.fetch_answered(fetch, step, frame, answered.sent),
             Expect::Proof if resp::is_error(&frame) => self.dismiss_waiters(id),
@@ -73,7 +79,8 @@ impl Engine {
             return self.follow(op, redirect);
         }
         // Another link may have fetched the old value while this write was on its way.
-        if traits.writes && (self.identities.len() > 1 || was_moved) && !self.cache.is_empty() {
+        let has_rivals = self.identities.len() > 1 || was_moved || self.links[id].retired;
+        if traits.writes && (self.copies.enabled || (has_rivals && !self.cache.is_empty())) {
             self.invalidate_written(op);
         }
         self.raise_floors(traits, self.links[id].node.id, Some(id), &reply);
@@ -122,6 +129,9 @@ impl Engine {
 
     #[inline]
     pub(super) fn complete(&mut self, op: OpRef, reply: Data) {
+        if !self.shadows.is_empty() {
+            self.compare_shadow(op, &reply);
+        }
         self.queues[op.queue as usize].finish(op.number, reply);
         self.settle(op.queue as usize);
     }

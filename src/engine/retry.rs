@@ -30,6 +30,7 @@ impl Engine {
     }
 
     pub(super) fn bounce(&mut self, op: OpRef, ask: Option<NodeRef>) {
+        self.shadows.remove(&op);
         self.queues[op.queue as usize].set_state(op.number, State::Bounced { ask });
         self.settle(op.queue as usize);
     }

@@ -6,6 +6,7 @@ use prometheus::local::{LocalHistogram, LocalIntCounter};
 
 use super::Engine;
 use super::link::LinkState;
+use crate::config::Endpoint;
 use crate::metrics::Metrics;
 use crate::upstream::DialError;
 
@@ -18,6 +19,21 @@ pub(super) struct Counts {
     pub invalidations: LocalIntCounter,
     pub proof_waits: LocalIntCounter,
     pub latency: LocalHistogram,
+    /// The nodes that have series of their own.
+    pub nodes: BTreeSet<Endpoint>,
+}
+
+pub(super) struct NodeCounts {
+    pub commands: LocalIntCounter,
+    pub copy_reads: LocalIntCounter,
+}
+
+impl NodeCounts {
+    pub fn new(metrics: &Metrics, node: &Endpoint) -> Self {
+        let [commands, copy_reads] = [&metrics.upstream_commands, &metrics.copy_reads]
+            .map(|all| all.with_label_values(&[node.to_string()]).local());
+        Self { commands, copy_reads }
+    }
 }
 
 impl Counts {
@@ -31,6 +47,7 @@ impl Counts {
             invalidations: metrics.invalidations.local(),
             proof_waits: metrics.proof_waits.local(),
             latency: metrics.upstream_latency.local(),
+            nodes: BTreeSet::new(),
         }
     }
 }
@@ -44,11 +61,19 @@ impl Engine {
     /// Brings the metrics up to date.
     pub fn publish(&mut self) {
         let (metrics, usage) = (&self.metrics, self.cache.usage());
-        let Counts { commands, hits, misses, coalesced, backfills, invalidations, proof_waits, latency } = &self.counts;
-        let per_link = self.links.iter().filter_map(|(_, link)| link.commands.as_ref());
+        let Counts { commands, hits, misses, coalesced, backfills, invalidations, proof_waits, latency, nodes } =
+            &mut self.counts;
+        let per_link = self.links.iter().filter_map(|(_, link)| link.counts.as_ref());
+        let per_link = per_link.flat_map(|counts| [&counts.commands, &counts.copy_reads]);
         let counters = [commands, hits, misses, coalesced, backfills, invalidations, proof_waits];
-        counters.into_iter().chain(per_link).for_each(LocalIntCounter::flush);
+        counters.map(|counter| &*counter).into_iter().chain(per_link).for_each(LocalIntCounter::flush);
         latency.flush();
+        for gone in
+            nodes.extract_if(.., |node| !self.links.iter().any(|(_, link)| link.endpoint.as_ref() == Some(node)))
+        {
+            _ = [&metrics.upstream_commands, &metrics.copy_reads]
+                .map(|all| all.remove_label_values(&[gone.to_string()]));
+        }
         metrics.evictions.inc_by(usage.evictions - metrics.evictions.get());
         metrics.cache_bytes.set(usage.bytes as i64);
         metrics.cache_entries.set(usage.entries as i64);

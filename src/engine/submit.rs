@@ -32,7 +32,10 @@ impl Engine {
         if queue.is_full() {
             return false;
         }
-        if matches!(command.kind, Kind::Cached(_)) && queue.may_hit(self.topology.epoch) && command.request.count() > 1
+        if matches!(command.kind, Kind::Cached(_))
+            && queue.may_hit(self.topology.epoch)
+            && command.request.count() > 1
+            && !self.config.cache.shadow
         {
             let hit = if command.spec.id == MGET.id { self.hit_all(id, command) } else { self.hit(id, command) };
             if hit {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::Engine;
 use super::link::{Expect, Link, LinkId};
+use super::{Engine, copies};
 use crate::cache::renewal_window;
 use crate::clock::Time;
 use crate::upstream::DialError;
@@ -47,6 +47,7 @@ impl Engine {
     pub(super) fn tick(&mut self) {
         self.upkeep.renewal_window = renewal_window(self.config.cache.max_age);
         self.hot.advance(self.now);
+        self.review_copies();
         self.links_where(|_| true).into_iter().for_each(|id| self.tend(id));
         if std::mem::take(&mut self.upkeep.doubts_topology) && self.topology.is_cluster() {
             self.poll_slots();
@@ -64,13 +65,16 @@ impl Engine {
         // Silence is counted in ticks, so that a pause of this process is not held against the server.
         link.silence = if link.pipeline.owes_replies() { link.silence + 1 } else { 0 };
         let silence = period * link.silence.saturating_sub(1);
-        if link.retired && (!link.is_up() || !link.pipeline.will_prove(Time::ZERO) || silence >= SECOND) {
+        let is_gone = !self.topology.is_current(link.node);
+        if link.retired && (!link.is_up() || !link.pipeline.will_prove(Time::ZERO) || (is_gone && silence >= SECOND)) {
             self.close_link(id);
         } else if silence >= self.config.upstream.timeout {
             warn!(node = link.endpoint.as_ref().map(ToString::to_string), "no reply within upstream.timeout");
             self.metrics.upstream_errors.with_label_values(&["timeout"]).inc();
             self.wakers.extend(link.waker.take());
             self.link_lost(id);
+        } else if self.copies.enabled && link.silence == copies::MAX_SILENCE {
+            self.recall_copy_reads(id);
         } else if link.is_up() && link.hit_at + HEARTBEAT_DEMAND > self.now && !link.pipeline.owes_replies() {
             self.seek_proof(id, half_stale);
         }
@@ -78,6 +82,7 @@ impl Engine {
 
     fn each_second(&mut self) {
         self.expire_identities();
+        self.forget_old_writes();
         if self.topology.is_cluster() {
             self.poll_nodes();
         }

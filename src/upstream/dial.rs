@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use parking_lot::RwLock;
 use redis_protocol::resp3::types::Resp3Frame;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
@@ -96,20 +97,35 @@ impl fmt::Display for DialError {
     }
 }
 
-pub struct Dialer {
+struct Settings {
     timeout: Duration,
-    tls: Option<Tls>,
+    tls: Option<Arc<Tls>>,
+}
+
+impl Settings {
+    fn new(config: &config::Upstream) -> anyhow::Result<Self> {
+        let tls = config.url.tls.then(|| Tls::new(config).map(Arc::new)).transpose()?;
+        Ok(Self { timeout: config.connect_timeout, tls })
+    }
+}
+
+pub struct Dialer {
+    settings: RwLock<Settings>,
     metrics: Arc<Metrics>,
 }
 
 impl Dialer {
     pub fn new(config: &config::Upstream, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
-        let tls = config.url.tls.then(|| Tls::new(config)).transpose()?;
-        Ok(Self { timeout: config.connect_timeout, tls, metrics })
+        Ok(Self { settings: RwLock::new(Settings::new(config)?), metrics })
+    }
+
+    /// Reads the certificates again, for the connections that are opened from now on.
+    pub fn reload(&self, config: &config::Upstream) -> anyhow::Result<()> {
+        Settings::new(config).map(|settings| *self.settings.write() = settings)
     }
 
     pub fn timeout(&self) -> Duration {
-        self.timeout
+        self.settings.read().timeout
     }
 
     /// Opens a link, in RESP3 if the server has it.
@@ -129,7 +145,7 @@ impl Dialer {
     /// Gives up on an exchange after `upstream.connect_timeout`.
     pub async fn in_time<T>(&self, exchange: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, "no answer within upstream.connect_timeout");
-        tokio::time::timeout(self.timeout, exchange).await.map_err(timed_out).flatten()
+        tokio::time::timeout(self.timeout(), exchange).await.map_err(timed_out).flatten()
     }
 
     fn count(&self, error: &DialError) {
@@ -167,7 +183,8 @@ impl Dialer {
         // Subscribers and blocked clients expect silence, so only the kernel can tell them that the peer is gone.
         let probes = TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
         SockRef::from(&socket).set_tcp_keepalive(&probes.with_retries(3))?;
-        match &self.tls {
+        let tls = self.settings.read().tls.clone();
+        match tls {
             Some(tls) => tls.secure(&endpoint.host, socket).await,
             None => Ok(Box::new(socket)),
         }

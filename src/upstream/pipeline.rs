@@ -88,6 +88,10 @@ impl<T> Pipeline<T> {
         Some(Answered { expected, sent, ends_batch })
     }
 
+    pub fn unanswered(&mut self) -> impl Iterator<Item = &mut T> {
+        self.expected.iter_mut()
+    }
+
     /// What was never answered, each with whether Redis may have received it.
     pub fn into_unanswered(self) -> impl Iterator<Item = (T, bool)> {
         self.expected.into_iter().zip((self.answered..).map(move |number| number < self.unsent))

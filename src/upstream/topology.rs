@@ -66,7 +66,7 @@ pub struct Topology {
     /// By slot, in a Cluster.
     owners: Vec<NodeId>,
     /// Derived from `owners` when first needed.
-    masters: OnceCell<Vec<NodeId>>,
+    shards: OnceCell<Vec<(NodeId, u16)>>,
     serials: u32,
 }
 
@@ -85,7 +85,7 @@ impl Topology {
             epoch: 0,
             nodes: Slab::new(),
             owners: Vec::new(),
-            masters: OnceCell::new(),
+            shards: OnceCell::new(),
             serials: 0,
         };
         topology.add(seeds, None);
@@ -121,19 +121,21 @@ impl Topology {
         self.reference(node.id) == Some(node)
     }
 
-    /// The masters, in the order of their first slots, which every sidecar agrees on.
-    pub fn masters(&self) -> Vec<NodeId> {
-        self.masters.get_or_init(|| self.find_masters()).clone()
+    /// Each master with its first slot, in the order of those, which every sidecar agrees on.
+    pub fn shards(&self) -> &[(NodeId, u16)] {
+        self.shards.get_or_init(|| {
+            let mut shards: Vec<(NodeId, u16)> = Vec::new();
+            for (slot, &owner) in self.owners.iter().enumerate() {
+                if owner != Self::SEED && !shards.iter().rev().any(|&(master, _)| master == owner) {
+                    shards.push((owner, slot as u16));
+                }
+            }
+            if shards.is_empty() { vec![(Self::SEED, 0)] } else { shards }
+        })
     }
 
-    fn find_masters(&self) -> Vec<NodeId> {
-        let mut masters = Vec::new();
-        for run in self.owners.chunk_by(|a, b| a == b) {
-            if run[0] != Self::SEED && !masters.contains(&run[0]) {
-                masters.push(run[0]);
-            }
-        }
-        if masters.is_empty() { vec![Self::SEED] } else { masters }
+    pub fn masters(&self) -> Vec<NodeId> {
+        self.shards().iter().map(|&(master, _)| master).collect()
     }
 
     /// Whether these are the masters, in any order.
@@ -155,7 +157,7 @@ impl Topology {
     pub fn assign(&mut self, slot: u16, owner: NodeId) -> bool {
         let moved = std::mem::replace(&mut self.owners[usize::from(slot)], owner) != owner;
         if moved {
-            (self.epoch, self.masters) = (self.epoch.wrapping_add(1), OnceCell::new());
+            (self.epoch, self.shards) = (self.epoch.wrapping_add(1), OnceCell::new());
         }
         moved
     }
