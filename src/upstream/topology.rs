@@ -243,7 +243,7 @@ impl Redirect {
 /// A hash tag that falls in a slot: the least decimal number that does. Keys in Redis are named with it.
 pub fn tag_for(slot: u16) -> &'static str {
     static TAGS: LazyLock<Vec<Box<str>>> = LazyLock::new(|| {
-        let (mut tags, mut missing) = (vec![Box::from(""); SLOTS], SLOTS);
+        let (mut tags, mut missing) = (vec![Box::<str>::default(); SLOTS], SLOTS);
         for tag in (0u32..).map(|number| number.to_string()) {
             let place = &mut tags[usize::from(slot_of(tag.as_bytes()))];
             if place.is_empty() {

@@ -67,7 +67,7 @@ async fn contend(handle: &mut Handle, key: &Bytes, serial: u32) -> Result<(), Cl
         let snapshot = read(handle, key, lifetime, config.cache.max_value).await?;
         snapshots.send_replace(snapshot.clone().unwrap_or_default());
         if names != places {
-            writers = JoinSet::new();
+            writers.shutdown().await;
             for name in &places {
                 writers.spawn(write(shared.clone(), name.clone(), snapshots.subscribe()));
             }
