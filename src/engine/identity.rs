@@ -118,6 +118,7 @@ impl Engine {
             endpoints: found.endpoints.clone(),
             credentials: login.credentials.clone().or_else(|| self.config.upstream.credentials()),
             database: login.database,
+            selector: self.config.upstream.credentials(),
             read_only: found.master.is_some() && self.topology.is_cluster(),
         })
     }

@@ -33,6 +33,8 @@ pub struct Target {
     pub endpoints: Vec<Endpoint>,
     pub credentials: Option<Credentials>,
     pub database: u32,
+    /// The sidecar's own credentials, which select the database for a user who may not.
+    pub selector: Option<Credentials>,
     /// The node is a Cluster's replica, which serves reads only when asked to.
     pub read_only: bool,
 }
@@ -41,7 +43,7 @@ impl Target {
     /// A server that is asked outside of any topology.
     pub fn new(endpoints: Vec<Endpoint>, credentials: Option<Credentials>) -> Self {
         let node = Topology::new(Vec::new()).reference(Topology::SEED).expect("a topology starts with its seed");
-        Self { node, endpoints, credentials, database: 0, read_only: false }
+        Self { node, endpoints, credentials, database: 0, selector: None, read_only: false }
     }
 }
 
@@ -231,11 +233,39 @@ async fn log_in(
             b'-' if step[0] == b"HELLO" && lacks_resp3 => {}
             // Redis quotes the arguments of a command that it does not know, and these are a password.
             b'-' if lacks_resp3 => return Err(io::Error::other("the server lacks a command of the login")),
+            b'-' if step[0] == b"SELECT" && reply.starts_with(b"-NOPERM") && target.credentials.is_some() => {
+                if !select_first(connection, target, step, protocol).await? {
+                    return Ok(Err(reply));
+                }
+            }
             b'-' => return Ok(Err(reply)),
             _ => {}
         }
     }
     Ok(Ok(server))
+}
+
+/// A client keeps its database when it becomes a user who may not SELECT, so the login starts over in that order.
+/// This grants nothing: a client's own SELECT is still judged by Redis, under the client's user.
+async fn select_first(
+    connection: &mut Connection,
+    target: &Target,
+    select: &[&[u8]],
+    protocol: Protocol,
+) -> io::Result<bool> {
+    let steps = [
+        Some(vec![&b"RESET"[..]]),
+        target.selector.as_ref().map(Credentials::command),
+        Some(select.to_vec()),
+        target.credentials.as_ref().map(Credentials::command),
+        Some(vec![&b"HELLO"[..], protocol.version()]),
+    ];
+    for step in steps.iter().flatten() {
+        if resp::is_error(&connection.call(step).await?) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 impl Server {

@@ -30,6 +30,16 @@ fn a_failed_auth_keeps_the_earlier_user() {
 }
 
 #[test]
+fn a_user_who_may_not_select_keeps_the_database_chosen_before_and_reaches_no_other() {
+    let twins = Twins::prepared("ACL SETUSER ann on >pw ~* +@all -select; SELECT 8; SET k eight; SELECT 9; SET k nine");
+    for protocol in [2, 3] {
+        let mut pair = twins.pair(protocol);
+        pair.step("SELECT 9; AUTH ann pw; GET k; ACL WHOAMI; WATCH k; GET k; GET none; UNWATCH");
+        pair.step("SELECT 8; GET k; MULTI; SELECT 8; EXEC; GET k; SELECT 9; SELECT 0; GET k");
+    }
+}
+
+#[test]
 fn a_failed_auth_in_a_pipeline_is_answered_in_its_place() {
     let rig = Rig::start("");
     let replies = rig.client().pipeline(["SET k v", "AUTH nobody pw", "GET k"]);
