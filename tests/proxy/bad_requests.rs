@@ -38,9 +38,12 @@ fn a_malformed_request_gets_the_error_of_redis_and_ends_only_its_connection() {
             b"host: localhost\r\nSET k posted\r\n",
             &endless(""),
             &endless("*"),
-            &endless("*1\r\n$"),
         ],
     );
+    // Redis 8 goes on waiting for the end of this line.
+    let mut client = twins.proxy.client();
+    let _ = client.write(&endless("*1\r\n$"));
+    assert_eq!(client.read_to_close(), "-ERR Protocol error: too big bulk count string\r\n");
     assert_eq!(twins.proxy.hit(&mut bystander, "GET k").expect("the link and its entries survive"), "v");
 }
 

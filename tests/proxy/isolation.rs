@@ -52,8 +52,8 @@ fn a_user_is_not_served_a_key_or_a_command_that_its_acl_forbids() {
     rig.reader_of("secret");
     assert_eq!(rig.proxy.warm(&mut rig.user("owner", "~* +@all"), "GET secret"), "old");
     let (mut narrow, mut mute) = (rig.user("narrow", "~public:* +@all"), rig.user("mute", "~* +@all -get"));
-    assert_eq!(rig.proxy.warm(&mut mute, "MGET secret"), "[old]");
-    for _ in 0..4 {
+    for _ in 0..8 {
+        assert_eq!(mute.call("MGET secret"), "[old]");
         assert_error(narrow.call("GET secret"), "NOPERM");
         assert_error(narrow.call("MGET public:a secret"), "NOPERM");
         assert_error(mute.call("GET secret"), "NOPERM");
@@ -65,7 +65,9 @@ fn a_user_that_may_get_but_not_mget_is_refused_mget_of_warm_keys() {
     let rig = Rig::start(NO_TIMERS);
     let mut client = rig.user("ann", "~* +@all -mget");
     rig.proxy.warm(&mut client, "GET k");
-    assert_error(client.call("MGET k"), "NOPERM");
+    for _ in 0..4 {
+        assert_error(client.call("MGET k"), "NOPERM");
+    }
 }
 
 #[test]

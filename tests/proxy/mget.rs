@@ -4,9 +4,16 @@
 use crate::rig::Rig;
 use crate::support::{Client, NO_TIMERS, Proxy, Redis, assert_error, await_reply};
 
+/// Entries are shared only once the proxy has learned that the user may run both commands.
+fn sharing_rig() -> Rig {
+    let rig = Rig::start(NO_TIMERS);
+    rig.proxy.warm(&mut rig.client(), "MGET primer");
+    rig
+}
+
 #[test]
 fn mget_is_served_from_what_get_cached() {
-    let rig = Rig::start(NO_TIMERS);
+    let rig = sharing_rig();
     let (mut client, _) = (rig.reader_of("a"), rig.reader_of("b"));
     rig.proxy.warm(&mut client, "GET none");
     rig.relay.hold_all();
@@ -15,7 +22,7 @@ fn mget_is_served_from_what_get_cached() {
 
 #[test]
 fn get_is_served_from_what_mget_cached() {
-    let rig = Rig::start(NO_TIMERS);
+    let rig = sharing_rig();
     rig.redis.run("MSET a 1 b 2");
     let mut client = rig.client();
     rig.proxy.warm(&mut client, "MGET a b");
@@ -25,7 +32,7 @@ fn get_is_served_from_what_mget_cached() {
 
 #[test]
 fn mget_fetches_only_the_keys_that_it_lacks() {
-    let rig = Rig::start(NO_TIMERS);
+    let rig = sharing_rig();
     let mut client = rig.reader_of("warm-key");
     rig.redis.run("SET cold-key v");
     rig.relay.take_requests();
@@ -36,7 +43,7 @@ fn mget_fetches_only_the_keys_that_it_lacks() {
 
 #[test]
 fn a_key_of_another_type_is_nil_to_mget_and_an_error_to_get() {
-    let rig = Rig::start(NO_TIMERS);
+    let rig = sharing_rig();
     rig.redis.run("HSET h f 1");
     let mut client = rig.reader_of("k");
     for _ in 0..6 {

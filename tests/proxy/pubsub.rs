@@ -36,7 +36,10 @@ fn a_resp3_subscriber_runs_commands_and_sees_its_own_writes() {
     subscriber.step("SUBSCRIBE c; GET k; SET k new; GET k");
     reader.step("GET k");
     subscriber.send("PUBLISH c own");
-    subscriber.expect(2);
+    // Which of the two comes first differs between versions of Redis.
+    let [mut got, mut expected] = [&mut subscriber.proxied, &mut subscriber.direct].map(|client| client.read_many(2));
+    [&mut got, &mut expected].into_iter().for_each(|frames| frames.sort_by_key(|frame| frame.raw()[0]));
+    assert_eq!(got, expected);
     subscriber.step("MULTI; INCR n; EXEC; GET n");
 }
 

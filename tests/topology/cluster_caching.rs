@@ -7,6 +7,7 @@ use crate::support::{GRACE, assert_error, await_reply};
 fn keys_of_every_shard_hit_and_follow_direct_writes() {
     let (proxy, cluster) = rig::start();
     let mut client = rig::reader_of_every_shard(&proxy);
+    proxy.warm(&mut client, "MGET primer");
     let reads = || cluster.calls("get") + cluster.calls("mget");
     let before = reads();
     assert_eq!(client.pipeline(["GET a", "MGET a b c"]), ["old", "[old old old]"]);
