@@ -20,7 +20,7 @@ use crate::config;
 const SIZES: [f64; 5] = [0.25, 0.5, 1.0, 2.0, 4.0];
 const REAL_SIZE: usize = 2;
 /// The sample is as sparse as leaves at least this many entries in the miniature of the real size.
-const ENTRIES: f64 = 512.0;
+const ENTRIES: f64 = 1024.0;
 /// The time in which a read's say in the curve falls to 1/e.
 const MEMORY: Duration = Duration::from_secs(60);
 const TIDY_EVERY: Duration = Duration::from_millis(500);

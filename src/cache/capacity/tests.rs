@@ -85,7 +85,7 @@ fn assert_predicts(max_memory: u64, reply_size: fn(u64) -> usize, mut step: impl
     let runs = SIZES.map(|size| Run::new((max_memory as f64 * size) as u64, &trace, reply_size));
     let (real, capacity) = (runs.each_ref().map(|run| run.hits / run.reads), &runs[REAL_SIZE].cache.capacity);
     let predicted = capacity.curve().map(|(_, ratio)| ratio.unwrap());
-    assert!(capacity.shift >= 2 && real[4] - real[0] > 0.15, "too easy: {real:.3?}, shift {}", capacity.shift);
+    assert!(capacity.shift > 0 && real[4] - real[0] > 0.15, "too easy: {real:.3?}, shift {}", capacity.shift);
     assert!(real.iter().zip(predicted).all(|(a, b)| (a - b).abs() < 0.05), "{predicted:.3?} for {real:.3?}");
 }
 
@@ -129,7 +129,7 @@ fn there_is_no_curve_without_reads_or_without_a_local_tier() {
 #[test]
 fn the_sample_follows_the_size_of_entries_and_is_freed_once_they_expire() {
     let trace: Vec<_> = (0..1200).map(|n| Step::Read(n % 100)).collect();
-    assert_eq!(Run::new(64 * MIB, &trace, |_| 50).cache.capacity.shift, 8);
+    assert_eq!(Run::new(64 * MIB, &trace, |_| 50).cache.capacity.shift, 7);
     let Run { mut cache, now, .. } = Run::new(64 * MIB, &trace, |_| 100_000);
     assert_eq!((cache.capacity.shift, cache.capacity.known.len()), (0, 100));
     cache.sweep(now + MEMORY);
