@@ -228,16 +228,13 @@ async fn log_in(
     for step in steps.iter().flatten() {
         let reply = connection.call(step).await?;
         let lacks_resp3 = reply.starts_with(b"-ERR unknown command") || reply.starts_with(b"-NOPROTO");
+        let may_not_select = step[0] == b"SELECT" && reply.starts_with(b"-NOPERM") && target.credentials.is_some();
         match reply[0] {
             b'%' => server.describe(&reply),
             b'-' if step[0] == b"HELLO" && lacks_resp3 => {}
             // Redis quotes the arguments of a command that it does not know, and these are a password.
             b'-' if lacks_resp3 => return Err(io::Error::other("the server lacks a command of the login")),
-            b'-' if step[0] == b"SELECT" && reply.starts_with(b"-NOPERM") && target.credentials.is_some() => {
-                if !select_first(connection, target, step, protocol).await? {
-                    return Ok(Err(reply));
-                }
-            }
+            b'-' if may_not_select && select_first(connection, target, step, protocol).await? => {}
             b'-' => return Ok(Err(reply)),
             _ => {}
         }
