@@ -29,6 +29,11 @@ impl Node {
         Self { id: redis.call("CLUSTER MYID").text(), redis, bus }
     }
 
+    /// It comes back with its id and its slots, and without its keys.
+    pub fn restart(self, outage: impl FnOnce()) -> Self {
+        Self { redis: self.redis.restart(outage), ..self }
+    }
+
     pub fn is_master(&self) -> bool {
         self.info("role") == "master"
     }

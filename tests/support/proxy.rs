@@ -1,5 +1,5 @@
 //! The nearcache binary as a child process, seen only through its sockets and its log.
-//! A test fails if the process panicked or died under it.
+//! A test fails if the process panicked or died under it. `PROXY_BIN` names another build to test.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -21,7 +21,8 @@ impl Launch {
     pub fn new(config: &str) -> Self {
         let dir = TempDir::new().unwrap();
         std::fs::write(dir.path().join("nearcache.toml"), config).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_nearcache"));
+        let binary = std::env::var_os("PROXY_BIN").unwrap_or(env!("CARGO_BIN_EXE_nearcache").into());
+        let mut command = Command::new(std::path::absolute(binary).unwrap());
         command.current_dir(dir.path()).env_clear();
         // Two workers put consecutive clients on different threads, whatever the machine.
         Self { command, dir, host: "127.0.0.1", workers: 2 }

@@ -12,7 +12,7 @@ pub struct Redis {
     pub process: Process,
     pub port: Port,
     control: Mutex<Client>,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Redis {
@@ -43,13 +43,17 @@ impl Redis {
         let dir = TempDir::new().unwrap();
         let config = format!("bind {}\nport {}\nloglevel warning\n{config}\n", port.address().ip(), port.number());
         std::fs::write(dir.path().join("redis.conf"), config).unwrap();
+        Self::launch(port, dir, flags)
+    }
+
+    fn launch(port: Port, dir: TempDir, flags: &[&str]) -> Self {
         let mut command = Command::new(std::env::var_os("REDIS_SERVER").unwrap_or("redis-server".into()));
         command.current_dir(dir.path()).arg("./redis.conf").args(flags);
         let mut process = Process::spawn(&mut command);
         process.await_listening(&port);
         let mut control = Client::connect(&port);
         eventually("Redis answers", || control.call("PING") == "PONG");
-        Self { process, port, control: Mutex::new(control), _dir: dir }
+        Self { process, port, control: Mutex::new(control), dir }
     }
 
     #[track_caller]
@@ -60,6 +64,13 @@ impl Redis {
     /// Kills the server and keeps its port, for a restart.
     pub fn stop(self) -> Port {
         self.port
+    }
+
+    /// Kills a server, waits out `outage`, and starts it again on the files that it left.
+    pub fn restart(self, outage: impl FnOnce()) -> Self {
+        drop(self.process);
+        outage();
+        Self::launch(self.port, self.dir, &[])
     }
 
     pub fn client(&self) -> Client {
