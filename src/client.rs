@@ -13,6 +13,7 @@ mod pubsub;
 mod relay;
 mod routed;
 mod session;
+mod transaction;
 mod wait;
 mod wire;
 
@@ -87,6 +88,17 @@ impl Fail {
     }
 }
 
+/// Whether the commands behind this one would do harm without it. Clients pipeline them without looking at its
+/// reply, so one that never reached Redis ends the connection, as it would have without a proxy.
+fn sets_the_stage(command: Command) -> bool {
+    match command.kind {
+        Kind::Pinned(pinned) => matches!(pinned, command::Pinned::Multi | command::Pinned::Watch),
+        Kind::Session(command::Session::Hello) => command.request.count() > 4,
+        Kind::Session(session) => matches!(session, command::Session::Select | command::Session::Auth),
+        _ => false,
+    }
+}
+
 /// Serves a connection to its end.
 pub async fn serve(shared: Arc<Shared>, stream: Stream, arrival: Arrival) {
     let handle = Handle::new(shared);
@@ -135,7 +147,13 @@ impl Client {
         self.engine().count_commands(1);
         match self.execute(&request).await {
             Ok(()) => {}
-            Err(Fail::Reply(reply)) => self.wire.output.push(Data::Shared(reply)),
+            Err(Fail::Reply(reply)) => {
+                let is_fatal = reply.starts_with(b"-ERR nearcache: ") && sets_the_stage(Command::new(request.view()));
+                self.wire.output.push(Data::Shared(reply));
+                if is_fatal {
+                    return Err(Closed::UpstreamLost);
+                }
+            }
             Err(Fail::Closed(closed)) => return Err(closed),
         }
         self.release_pins();

@@ -10,6 +10,7 @@ use tokio::io::AsyncWrite;
 
 use super::pubsub::Confirmation;
 use super::routed::Watch;
+use super::transaction::Transaction;
 use super::{Client, Fail, Outcome};
 use crate::engine::{BACKLOG, Closed, Effect, Engine};
 use crate::resp::{Data, Encode, OwnedRequest, Protocol};
@@ -33,19 +34,6 @@ pub(super) struct Pin {
     pub wrote: bool,
     /// Its sending half is closed.
     pub spent: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Transaction {
-    pub effect: Effect,
-    /// How many commands Redis has queued, and the position and database of each SELECT among them.
-    pub count: usize,
-    pub selects: Vec<(usize, u32)>,
-    /// In a Cluster the commands wait here, until EXEC shows their node.
-    pub queued: Vec<OwnedRequest>,
-    pub bytes: u64,
-    pub slot: Option<u16>,
-    pub failed: bool,
 }
 
 #[derive(Default)]

@@ -4,12 +4,13 @@ use bytes::Bytes;
 
 use super::batch::MAX_SHARED;
 use super::pin::Awaiting;
+use super::transaction::changes_protocol;
 use super::{Client, Fail, Outcome};
 use crate::command::{Command, Kind, Pinned, Session};
 use crate::config::Mode;
 use crate::engine::{Closed, Effect, Placement};
 use crate::hot;
-use crate::resp::{self, OK, OwnedRequest, QUEUED};
+use crate::resp::{OK, OwnedRequest};
 use crate::upstream::NodeId;
 
 /// The most requests that are sent ahead of their replies.
@@ -161,7 +162,7 @@ impl Client {
         }
         drop(engine);
         let (is_ok, in_transaction) = (reply == OK, self.pins.transaction.is_some());
-        self.follow_selects(node, command, &reply)?;
+        let reply = self.follow_transaction(node, &sent.request, reply)?;
         let pin = self.pins.on(node);
         match command.kind {
             Kind::Pinned(Pinned::Watch) if is_ok => pin.watching = true,
@@ -180,39 +181,9 @@ impl Client {
         Ok(reply)
     }
 
-    /// A SELECT inside a transaction changes the client's database for good, if it runs.
-    fn follow_selects(&mut self, node: NodeId, command: Command, reply: &[u8]) -> Result<(), Closed> {
-        let Some(transaction) = &mut self.pins.transaction else { return Ok(()) };
-        if reply == QUEUED {
-            let database = resp::number(command.request.arg(1)).and_then(|number| u32::try_from(number).ok());
-            let selected = database.filter(|_| command.kind == Kind::Session(Session::Select));
-            transaction.selects.extend(selected.map(|database| (transaction.count, database)));
-            transaction.count += 1;
-        } else if command.kind == Kind::Pinned(Pinned::Exec) && !transaction.selects.is_empty() {
-            let results: Vec<_> = resp::elements(reply).collect();
-            if let Some(&(_, database)) = transaction.selects.iter().rfind(|(at, _)| results.get(*at) == Some(&OK)) {
-                self.session.login.database = database;
-                self.pins.on(node).private = true;
-                self.engine().act_as(self.handle.id, &self.session.login).map_err(|_| Closed::UpstreamLost)?;
-            }
-        }
-        Ok(())
-    }
-
     pub(super) fn refuse_on_cluster<T>(command: Command, place: &str) -> Outcome<T> {
         let words = if matches!(command.spec.name, "client" | "script") { 2 } else { 1 };
         let name = command.request.args().take(words).collect::<Vec<_>>().join(&b' ').to_ascii_uppercase();
         Err(Fail::error(format!("ERR nearcache: {} is not supported {place}", name.escape_ascii())))
-    }
-}
-
-/// Inside a transaction, these change the connection in ways that only its raw bytes can follow.
-pub(super) fn changes_protocol(kind: Kind) -> bool {
-    match kind {
-        Kind::Pinned(pinned) => {
-            matches!(pinned, Pinned::Subscribe(_) | Pinned::Unsubscribe(_) | Pinned::Sticky | Pinned::Opaque)
-        }
-        Kind::Session(session) => !matches!(session, Session::Wait | Session::Nearcache | Session::Select),
-        _ => false,
     }
 }

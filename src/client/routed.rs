@@ -6,9 +6,9 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
 use super::pin::Awaiting;
-use super::relay::changes_protocol;
+use super::transaction::{acts_on_client, changes_protocol};
 use super::{Client, Fail, Outcome};
-use crate::command::{Command, Kind, Pinned, Session};
+use crate::command::{Command, Kind, Pinned};
 use crate::engine::{CROSS_SLOT, Closed, Placement, UNSETTLED};
 use crate::resp::{self, OK, OwnedRequest, Protocol};
 use crate::upstream::{NodeId, Redirect};
@@ -158,7 +158,7 @@ impl Client {
             Kind::Pinned(Pinned::Watch) => return Err(Fail::error("ERR WATCH inside MULTI is not allowed")),
             Kind::Pinned(Pinned::Unknown) => Ok(None),
             kind if changes_protocol(kind)
-                || kind == Kind::Session(Session::Select)
+                || acts_on_client(kind)
                 || matches!(kind, Kind::Pinned(Pinned::Admin | Pinned::Unannounced | Pinned::Keyspace)) =>
             {
                 Self::refuse_on_cluster(command, "inside a transaction on a Cluster")

@@ -28,6 +28,10 @@ impl Session {
     pub fn new(login: Login) -> Self {
         Self { login, protocol: Protocol::Resp2, name: None, library: Vec::new() }
     }
+
+    pub fn rename(&mut self, name: &[u8]) {
+        self.name = (!name.is_empty()).then(|| Bytes::copy_from_slice(name));
+    }
 }
 
 fn check_name(name: &[u8]) -> Outcome {
@@ -78,7 +82,7 @@ impl Client {
 
     async fn set_name(&mut self, name: &[u8]) -> Outcome {
         check_name(name)?;
-        self.session.name = (!name.is_empty()).then(|| Bytes::copy_from_slice(name));
+        self.session.rename(name);
         self.repeat_on_identified_pins(&[b"CLIENT", b"SETNAME", name]).await
     }
 

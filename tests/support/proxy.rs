@@ -71,7 +71,7 @@ impl Launch {
         let (mut process, [port, admin]) = self.run(upstream);
         process.await_listening(&port);
         process.await_listening(&admin);
-        Proxy { process, port, admin, _dir: self.dir }
+        Proxy { process, port, admin, dir: self.dir, has_exited: false }
     }
 
     /// Returns once the proxy has a link to its upstream.
@@ -86,10 +86,24 @@ pub struct Proxy {
     pub process: Process,
     pub port: Port,
     admin: Port,
-    _dir: TempDir,
+    dir: TempDir,
+    has_exited: bool,
 }
 
 impl Proxy {
+    pub fn await_exit(&mut self) -> std::process::ExitStatus {
+        self.has_exited = true;
+        self.process.await_exit()
+    }
+
+    /// Replaces a file in the working directory as Kubernetes does: by swapping a symlink.
+    pub fn replace_file(&self, name: &str, text: &str) {
+        let [target, link] = [(); 2].map(|()| self.dir.path().join(fastrand::u64(..).to_string()));
+        std::fs::write(&target, text).unwrap();
+        std::os::unix::fs::symlink(target, &link).unwrap();
+        std::fs::rename(link, self.dir.path().join(name)).unwrap();
+    }
+
     pub fn start(upstream: &Port, config: &str) -> Self {
         Launch::new(config).start(&upstream.url())
     }
@@ -158,7 +172,7 @@ impl Drop for Proxy {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             assert!(!self.process.log().contains("panicked"), "the proxy panicked");
-            assert!(self.process.is_running(), "the proxy died");
+            assert!(self.has_exited || self.process.is_running(), "the proxy died");
         }
     }
 }

@@ -12,6 +12,7 @@ mod cluster_commands;
 mod cluster_discovery;
 mod cluster_failover;
 mod cluster_pinned;
+mod copies;
 #[cfg(target_os = "linux")]
 mod names;
 mod resharding;
