@@ -90,11 +90,12 @@ impl Fail {
 
 /// Whether the commands behind this one would do harm without it. Clients pipeline them without looking at its
 /// reply, so one that never reached Redis ends the connection, as it would have without a proxy.
-fn sets_the_stage(command: Command) -> bool {
+fn sets_the_stage(command: Command, is_pipelined: bool) -> bool {
+    use command::{Pinned, Session};
     match command.kind {
-        Kind::Pinned(pinned) => matches!(pinned, command::Pinned::Multi | command::Pinned::Watch),
-        Kind::Session(command::Session::Hello) => command.request.count() > 4,
-        Kind::Session(session) => matches!(session, command::Session::Select | command::Session::Auth),
+        Kind::Pinned(Pinned::Multi) => true,
+        Kind::Pinned(Pinned::Watch) | Kind::Session(Session::Select | Session::Auth) => is_pipelined,
+        Kind::Session(Session::Hello) => is_pipelined && command.request.count() > 4,
         _ => false,
     }
 }
@@ -148,7 +149,8 @@ impl Client {
         match self.execute(&request).await {
             Ok(()) => {}
             Err(Fail::Reply(reply)) => {
-                let is_fatal = reply.starts_with(b"-ERR nearcache: ") && sets_the_stage(Command::new(request.view()));
+                let is_fatal = reply.starts_with(b"-ERR nearcache: ")
+                    && sets_the_stage(Command::new(request.view()), !self.wire.input.is_empty());
                 self.wire.output.push(Data::Shared(reply));
                 if is_fatal {
                     return Err(Closed::UpstreamLost);

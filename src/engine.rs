@@ -18,6 +18,7 @@ mod reload;
 mod replies;
 mod retry;
 mod shadow;
+mod sharing;
 mod split;
 mod stats;
 mod submit;

@@ -115,8 +115,8 @@ impl Client {
     pub(super) async fn pin_for(&mut self, node: NodeId, kind: Kind) -> Outcome {
         match kind {
             Kind::Pinned(Pinned::Private | Pinned::Sticky | Pinned::Opaque) => self.identify(node).await,
-            // Workers and subscribers are looked for by name in CLIENT LIST.
-            Kind::Pinned(Pinned::Blocking | Pinned::Subscribe(_)) if self.session.name.is_some() => {
+            // Workers and subscribers are looked for by name in CLIENT LIST, and a transaction may ask for it.
+            Kind::Pinned(Pinned::Blocking | Pinned::Subscribe(_) | Pinned::Multi) if self.session.name.is_some() => {
                 self.identify(node).await
             }
             _ => self.pin(node).await.map(drop),

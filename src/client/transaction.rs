@@ -28,12 +28,20 @@ pub(super) fn acts_on_client(kind: Kind) -> bool {
 /// Inside a transaction, these change the connection in ways that only its raw bytes can follow.
 pub(super) fn changes_protocol(kind: Kind) -> bool {
     use Pinned::{Opaque, Sticky, Subscribe, Unsubscribe};
-    matches!(kind, Kind::Pinned(Subscribe(_) | Unsubscribe(_) | Sticky | Opaque) | Kind::Session(Session::Hello | Session::Auth))
+    matches!(
+        kind,
+        Kind::Pinned(Subscribe(_) | Unsubscribe(_) | Sticky | Opaque) | Kind::Session(Session::Hello | Session::Auth)
+    )
 }
 
 impl Client {
     /// Takes each reply inside a transaction, and returns the one that the client gets.
-    pub(super) fn follow_transaction(&mut self, node: NodeId, request: &OwnedRequest, reply: Bytes) -> Result<Bytes, Closed> {
+    pub(super) fn follow_transaction(
+        &mut self,
+        node: NodeId,
+        request: &OwnedRequest,
+        reply: Bytes,
+    ) -> Result<Bytes, Closed> {
         let Some(transaction) = &mut self.pins.transaction else { return Ok(reply) };
         let kind = Command::new(request.view()).kind;
         if reply == QUEUED {
@@ -54,7 +62,9 @@ impl Client {
                     out.bulk(name);
                     continue;
                 }
-                (Some((Kind::Session(Session::SetName), request)), _) if result == OK => self.session.rename(request.arg(2)),
+                (Some((Kind::Session(Session::SetName), request)), _) if result == OK => {
+                    self.session.rename(request.arg(2))
+                }
                 (Some((Kind::Session(Session::Select), request)), _) if result == OK => {
                     self.session.login.database = resp::number(request.arg(1)).unwrap_or_default() as u32;
                     self.engine().act_as(self.handle.id, &self.session.login).map_err(|_| Closed::UpstreamLost)?;

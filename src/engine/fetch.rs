@@ -12,7 +12,7 @@ use super::mget::Values;
 use super::queue::OpRef;
 use crate::cache::Read;
 use crate::clock::Time;
-use crate::command::{Command, Fields, Kind};
+use crate::command::{Command, Fields, GET, Kind};
 use crate::resp::{self, Data, Encode, Protocol, Shape};
 use crate::upstream::Pipeline;
 
@@ -63,6 +63,7 @@ pub(super) enum Purpose {
 }
 
 pub(super) struct SharedRead {
+    is_get: bool,
     shape: Shape,
     fields: Fields,
     /// Kept only for a read of a whole hash.
@@ -115,6 +116,10 @@ impl Fetch {
 impl Engine {
     /// Sends the fetch for one read, and returns its id.
     pub(super) fn fetch(&mut self, command: Command, read: Read, link: LinkId, protocol: Protocol) -> u32 {
+        let is_get = command.spec.id == GET.id;
+        if is_get {
+            self.check_sharing(command.request.arg(1), link, true);
+        }
         let (id, first, request) = (self.next_fetch(), self.links[link].pipeline.queued(), command.request);
         command.keys().for_each(|key| self.track(id, 0, key, link));
         let fields = match command.kind {
@@ -127,7 +132,7 @@ impl Engine {
         self.enqueue(link, Expect::Fetch(id, Step::Read)).extend_from_slice(request.raw());
         let key = if matches!(fields, Fields::None | Fields::Named) { Vec::new() } else { request.arg(1).to_vec() };
         let (shape, followers) = (command.shape(), Vec::new());
-        let shared = SharedRead { shape, fields, key, leader: None, followers, answer: None, field_count: 0 };
+        let shared = SharedRead { is_get, shape, fields, key, leader: None, followers, answer: None, field_count: 0 };
         let (end, fills) = (self.links[link].pipeline.queued(), SmallVec::from_buf([Fill::new(read.hash)]));
         self.fetches.insert(Fetch { link, first, end, protocol, fills, purpose: Purpose::Read(shared) });
         id
@@ -183,6 +188,9 @@ impl Engine {
             }
             Step::Read => {
                 let is_mget = matches!(fetch.purpose, Purpose::Values(_));
+                if matches!(fetch.purpose, Purpose::Read(SharedRead { is_get: true, .. })) {
+                    self.sharing_answered(link, 0, &reply, sent);
+                }
                 match self.redirect(link, None, &reply) {
                     Some(_) => self.abandon_fetch(id),
                     None if is_mget => self.values_answered(id, &reply, sent),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::link::{LinkId, LinkState};
-use super::mget::Sharing;
+use super::sharing::Sharing;
 use super::{Engine, QueueId};
 use crate::clock::Time;
 use crate::resp::Protocol;

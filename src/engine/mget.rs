@@ -20,14 +20,6 @@ pub(super) struct Values {
     asked: Vec<(usize, bool)>,
 }
 
-/// An identity shares entries between GET and MGET only while Redis lets it run both.
-#[derive(Default)]
-pub(super) struct Sharing {
-    /// For each of the two, how long its permission is taken for granted.
-    until: [Time; 2],
-    ask_at: Time,
-}
-
 type Places = SmallVec<[Place; 16]>;
 
 impl Engine {
@@ -62,6 +54,7 @@ impl Engine {
 
     /// The reply to an MGET whose keys all hit.
     fn all_values(&mut self, id: QueueId, request: Request, arrival: Time) -> Option<Vec<u8>> {
+        self.sharing(id).is_granted(self.now).then_some(())?;
         let places = self.find_all(id, request, 1..request.count(), |entry| self.is_servable(entry, arrival))?;
         let mut reply = Vec::with_capacity(64 * places.len());
         reply.array(places.len());
@@ -74,41 +67,16 @@ impl Engine {
         Some(reply)
     }
 
-    #[inline]
-    fn sharing(&mut self, id: QueueId) -> &mut Sharing {
-        &mut self.identities[self.queues[id].identity as usize].sharing
-    }
-
-    /// Tries both commands on a key, if it is time to. Until they are answered, an MGET is simply forwarded.
-    fn shares(&mut self, id: QueueId, key: &[u8], link: LinkId) -> bool {
-        let (now, period) = (self.now, self.config.cache.max_age / 2);
-        if self.sharing(id).ask_at <= now && self.links[link].uncached.is_none() && self.config.cache.max_memory > 0 {
-            self.sharing(id).ask_at = now + period;
-            self.cache.admission.spend(2);
-            self.request(link, &[b"GET", key], Expect::Sharing(0));
-            self.request(link, &[b"MGET", key], Expect::Sharing(1));
-        }
-        self.sharing(id).until.iter().all(|&until| until > now)
-    }
-
-    /// Redis checks the command before the key, so any other error shows that the command is allowed.
-    pub(super) fn sharing_answered(&mut self, link: LinkId, command: usize, reply: &[u8], sent: Time) {
-        let is_refused =
-            reply.starts_with(b"-ERR unknown") || (reply.starts_with(b"-NOPERM") && reply.ends_with(b" command\r\n"));
-        let sharing = &mut self.identities[self.links[link].identity as usize].sharing;
-        sharing.until[command] = if is_refused { Time::ZERO } else { sent + self.config.cache.max_age };
-    }
-
     pub(super) fn hit_all(&mut self, id: QueueId, command: Command) -> bool {
-        let (now, sharing) = (self.now, self.sharing(id));
-        let shares = sharing.ask_at > now && sharing.until.iter().all(|&until| until > now);
-        shares
-            && self.all_values(id, command.request, self.now).map(|reply| self.queues[id].reply(reply.into())).is_some()
+        let sharing = self.sharing(id);
+        let reply = (!sharing.is_due(self.now)).then(|| self.all_values(id, command.request, self.now)).flatten();
+        reply.map(|reply| self.queues[id].reply(reply.into())).is_some()
     }
 
     pub(super) fn resolve_values(&mut self, op: OpRef, command: Command, link: LinkId, arrival: Arrival) {
         let (id, request) = (op.queue as usize, command.request);
-        if !self.shares(id, request.arg(1), link) {
+        self.check_sharing(request.arg(1), link, false);
+        if self.sharing(id).is_refused {
             return self.miss(op, command, link);
         }
         if let Some(reply) = self.all_values(id, request, arrival.at) {
@@ -142,7 +110,8 @@ impl Engine {
         }
         let is_partial = asked.len() < request.count() - 1;
         if asked.is_empty() {
-            return self.await_proof(op, link, need, after);
+            let checked = if self.sharing(id).is_granted(self.now) { 0 } else { self.links[link].pipeline.queued() };
+            return self.await_proof(op, link, need, after.max(checked));
         } else if is_partial {
             self.queues[id].set_state(op.number, State::Tentative);
         } else if fills.is_empty() {

@@ -25,7 +25,10 @@ fn hotkeys_lists_key_rate_hit_ratio_and_shard_hottest_first() {
     eventually("the hot keys lead", || {
         client.pipeline([vec!["GET star"; 60], vec!["GET second"; 20], vec!["GET rare"]].concat());
         let rows: Vec<_> = client.call("NEARCACHE HOTKEYS 2").items().iter().map(|row| row.items()).collect();
-        rows.len() == 2 && rows[0][0] == "star" && rows[1][0] == "second" && rows[0][1].int() > rows[1][1].int()
+        rows.len() == 2
+            && rows[0][0] == "star"
+            && rows[1][0] == "second"
+            && rows[0][1].int() > rows[1][1].int()
             && rows[0][2].text().parse::<f64>().unwrap() > 0.9
             && rows[0][3].text() == rig.relay.port.to_string()
     });
@@ -62,7 +65,10 @@ fn a_rule_sends_del_as_unlink_in_transactions_too() {
     let rig = Rig::start("[[rule]]\nmatch = 'big:*'\nunlink = true");
     rig.redis.run("MSET big:1 v big:2 v big:3 v small v");
     let mut client = rig.client();
-    assert_eq!((client.call("DEL big:1"), client.call("DEL small")), (rig.redis.call("INCR one"), rig.redis.call("INCR two")));
+    assert_eq!(
+        (client.call("DEL big:1"), client.call("DEL small")),
+        (rig.redis.call("INCR one"), rig.redis.call("INCR two"))
+    );
     assert_eq!(client.pipeline(["MULTI", "DEL big:2", "EXEC"])[2], "[1]");
     client.run("MULTI; DEL big:3; EXEC");
     assert_eq!((rig.redis.calls("unlink"), rig.redis.calls("del")), (3, 1));

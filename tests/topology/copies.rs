@@ -17,7 +17,8 @@ fn reader_of_copies(proxy: &Proxy, read: &str, expected: &str) -> Client {
     let mut client = proxy.client();
     eventually("copies answer", || {
         let before = proxy.metric("copy_reads_total");
-        client.pipeline(vec![read; 30]).iter().all(|reply| *reply == expected) && proxy.metric("copy_reads_total") == before + 30
+        client.pipeline(vec![read; 30]).iter().all(|reply| *reply == expected)
+            && proxy.metric("copy_reads_total") == before + 30
     });
     client
 }
