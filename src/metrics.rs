@@ -1,7 +1,14 @@
 //! Every metric, with its help text. No label ever holds a key name or a secret.
 
+use parking_lot::Mutex;
 use prometheus::core::Collector;
-use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
+use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+
+/// Prometheus's own registry lists only the metrics that have a series.
+struct Registry {
+    series: prometheus::Registry,
+    names: Mutex<Vec<String>>,
+}
 
 pub struct Metrics {
     registry: Registry,
@@ -17,6 +24,7 @@ pub struct Metrics {
     pub cache_bytes: IntGauge,
     pub cache_entries: IntGauge,
     pub cache_max_bytes: IntGauge,
+    pub estimated_hit_ratio: GaugeVec,
     pub caching_enabled: IntGauge,
     pub caching_off: IntGaugeVec,
     pub connections: IntGauge,
@@ -41,7 +49,8 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let registry = Registry::new_custom(Some("nearcache".into()), None).expect("the prefix is valid");
+        let series = prometheus::Registry::new_custom(Some("nearcache".into()), None).expect("the prefix is valid");
+        let registry = Registry { series, names: Mutex::default() };
         let counter = |name, help| register(&registry, IntCounter::new(name, help));
         let gauge = |name, help| register(&registry, IntGauge::new(name, help));
         let gauges = |name, label, help| register(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
@@ -54,6 +63,7 @@ impl Default for Metrics {
         let latency =
             HistogramOpts::new("upstream_latency_seconds", "From writing a batch to a link to its last reply.")
                 .buckets(vec![1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0]);
+        let curve = Opts::new("estimated_hit_ratio", "The hit ratio to expect at this multiple of cache.max_memory.");
         let backfills = counters("backfills_total", "tier", &[], "Replies stored.");
         Self {
             commands: counter("commands_total", "Commands received from clients."),
@@ -68,6 +78,7 @@ impl Default for Metrics {
             cache_bytes: gauge("cache_bytes", "Memory that entries take, bookkeeping included."),
             cache_entries: gauge("cache_entries", "Replies in the local tier."),
             cache_max_bytes: gauge("cache_max_bytes", "The setting cache.max_memory."),
+            estimated_hit_ratio: register(&registry, GaugeVec::new(curve, &["size"])),
             caching_enabled: gauge("caching_enabled", "1 if some link can cache, else 0."),
             caching_off: gauges("caching_off", "reason", "1 for each reason why some or all links cannot cache."),
             connections: gauge("connections", "Clients connected."),
@@ -115,12 +126,18 @@ impl Default for Metrics {
 impl Metrics {
     /// The Prometheus text format.
     pub fn render(&self) -> String {
-        prometheus::TextEncoder.encode_to_string(&self.registry.gather()).expect("gathered metrics are valid")
+        prometheus::TextEncoder.encode_to_string(&self.registry.series.gather()).expect("gathered metrics are valid")
+    }
+
+    /// Every metric's name, without the prefix.
+    pub fn names(&self) -> Vec<String> {
+        self.registry.names.lock().clone()
     }
 }
 
 fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
     let collector = collector.expect("the metric is well formed");
-    registry.register(Box::new(collector.clone())).expect("the metric's name is unique");
+    registry.names.lock().extend(collector.desc().iter().map(|description| description.fq_name.clone()));
+    registry.series.register(Box::new(collector.clone())).expect("the metric's name is unique");
     collector
 }

@@ -78,6 +78,13 @@ impl Engine {
         metrics.cache_bytes.set(usage.bytes as i64);
         metrics.cache_entries.set(usage.entries as i64);
         metrics.cache_max_bytes.set(self.config.cache.max_memory as i64);
+        for (multiple, ratio) in self.capacity_curve() {
+            let label = [multiple.to_string()];
+            match ratio {
+                Some(ratio) => metrics.estimated_hit_ratio.with_label_values(&label).set(ratio),
+                None => _ = metrics.estimated_hit_ratio.remove_label_values(&label),
+            }
+        }
         let (is_caching, reasons) = self.caching();
         metrics.caching_enabled.set(is_caching.into());
         metrics.caching_off.reset();
@@ -91,6 +98,11 @@ impl Engine {
             let gauge = metrics.upstream_up.with_label_values(&[endpoint.to_string()]);
             gauge.set(gauge.get().max(is_up.into()));
         }
+    }
+
+    /// Multiples of `max_memory`, each with the hit ratio that it would give.
+    pub fn capacity_curve(&self) -> [(f64, Option<f64>); 5] {
+        self.cache.capacity.curve()
     }
 
     /// Whether some link can cache, and the reasons why some or all can't.

@@ -121,9 +121,14 @@ impl Proxy {
 
     /// The status and body of a GET on the admin address.
     pub fn http(&self, path: &str) -> (u16, String) {
+        self.http_request(&format!("GET {path} HTTP/1.1\r\nHost: localhost"))
+    }
+
+    /// The same for any request line and headers.
+    pub fn http_request(&self, head: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(self.admin.address()).unwrap();
         stream.set_read_timeout(Some(DEADLINE)).unwrap();
-        let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
+        let request = format!("{head}\r\nConnection: close\r\n\r\n");
         stream.write_all(request.as_bytes()).unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
