@@ -25,7 +25,7 @@ pub fn report(plan: &Plan, shapes: &[Shape]) {
             format!("{idle:.1}"),
             format!("{peak:.1}"),
             entries.to_string(),
-            format!("{:.0}", (peak - idle) * f64::from(1 << 20) / entries.max(1) as f64),
+            (((peak - idle) * f64::from(1 << 20)) as u64).checked_div(entries).unwrap_or(0).to_string(),
             proxy.metric("evictions_total").to_string(),
         ]);
     }

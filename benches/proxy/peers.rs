@@ -1,4 +1,4 @@
-//! The other proxies, with their default settings.
+//! The other proxies, with their default settings, except that they do not log each connection.
 
 use std::path::Path;
 use std::process::Command;
@@ -31,12 +31,13 @@ impl Placement<'_> {
         let auth = self.password.map(|password| format!("  redis_auth: {password}\n")).unwrap_or_default();
         let config =
             format!("pool:\n  listen: {}\n  redis: true\n{auth}  servers:\n   - {}:1\n", self.listen(), self.upstream);
-        let flags = ["--stats-addr", "127.0.0.1", "--stats-port", &stats.number().to_string(), "--conf-file"];
+        let flags =
+            ["--verbose", "4", "--stats-addr", "127.0.0.1", "--stats-port", &stats.number().to_string(), "--conf-file"];
         self.spawn(Command::new("nutcracker").args(flags), "twemproxy.yml", &config)
     }
 
     pub fn predixy(&self, binary: &Path, workers: usize, is_cluster: bool) -> Process {
-        let mut config = format!("Bind {}\nWorkerThreads {workers}\n", self.listen());
+        let mut config = format!("Bind {}\nWorkerThreads {workers}\nLogNoticeSample 0\n", self.listen());
         let mut login = String::new();
         if let Some(password) = self.password {
             config += &format!("Authority {{\nAuth {password} {{\nMode write\n}}\n}}\n");

@@ -117,7 +117,7 @@ fn distant() -> Vec<Shape> {
 /// The same hits, alone and beside something that could slow them.
 fn disturbed() -> Vec<Shape> {
     let base = |name| hits(name, GET).keys(1000).clients(8, 1);
-    let storm = Workload { pick: Pick::Fresh(4), connections: 1, ..workload("GET storm:#") };
+    let storm = Workload { pick: Pick::Fresh(5), connections: 1, ..workload("GET storm:#") };
     let long_list = format!("RPUSH long{}", " item".repeat(MILLION as usize));
     vec![
         base("quiet"),
@@ -137,7 +137,7 @@ pub fn memory() -> Vec<Shape> {
     let churn = |name, template: &str| Shape {
         rivals: &[],
         data: Vec::new(),
-        ..shape(format!("memory, {name}"), template).pick(Pick::Fresh(4)).clients(4, 64)
+        ..shape(format!("memory, {name}"), template).pick(Pick::Fresh(5)).clients(4, 64)
     };
     vec![
         Shape { by_default: true, ..churn("missing keys", GET) },

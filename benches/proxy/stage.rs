@@ -127,24 +127,27 @@ impl Stage {
     pub fn prepare(&self, shape: &Shape) {
         for template in &shape.data {
             let keys = if template.contains('#') { shape.load.keys } else { 1 };
-            self.sweep(&Workload { mix: vec![(1, template.clone())], keys, ..shape.load.clone() }, 1);
+            self.sweep(&Workload { mix: vec![(1, template.clone())], keys, ..shape.load.clone() });
         }
         if shape.warm {
-            self.sweep(&shape.load, 4);
+            self.sweep(&shape.load);
         }
     }
 
-    /// Sends a template for every key, in short runs that are each repeated `times` times.
-    fn sweep(&self, workload: &Workload, times: usize) {
+    /// Sends a template for every key, in short runs, each repeated until it has no miss.
+    fn sweep(&self, workload: &Workload) {
         let mut requests = Requests::new(&Workload { pick: Pick::Scan, ..workload.clone() });
         let (mut client, run) = (self.proxy.client(), ((4 << 20) / workload.value).clamp(1, 500));
         for first in (0..workload.keys as usize).step_by(run) {
             let mut pipeline = Vec::new();
             let commands = requests.append(run.min(workload.keys as usize - first), &mut pipeline);
-            for _ in 0..times {
+            let is_settled = (0..200).any(|_| {
+                let misses = self.proxy.metric("misses_total");
                 client.write(&pipeline).unwrap();
                 assert_eq!(client.read_many(commands).iter().find(|reply| reply.is_error("")), None);
-            }
+                self.proxy.metric("misses_total") == misses
+            });
+            assert!(is_settled, "some reads never became hits");
         }
     }
 }

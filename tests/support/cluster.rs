@@ -6,9 +6,8 @@ use super::{Port, Redis, eventually};
 
 const SLOTS: usize = 16384;
 
-/// A short timeout makes gossip quick. No node is promoted unless a test asks for it, however slow the machine.
-const CONFIG: &str = "cluster-enabled yes\ncluster-node-timeout 1000\ncluster-replica-no-failover yes\n\
-    cluster-allow-replica-migration no";
+/// A short timeout makes gossip quick.
+const CONFIG: &str = "cluster-enabled yes\ncluster-node-timeout 1000\ncluster-allow-replica-migration no";
 
 /// A server in cluster mode. It refuses commands for its first two seconds, so start spare ones early.
 pub struct Node {
@@ -89,7 +88,9 @@ impl Cluster {
         self.nodes.len() - 1
     }
 
+    /// It is promoted only if a test asks for that, however slow the machine.
     pub fn add_replica(&mut self, node: Node, master: usize) -> usize {
+        node.run("CONFIG SET cluster-replica-no-failover yes");
         self.meet(node);
         let (replica, command) = (self.nodes.len() - 1, format!("CLUSTER REPLICATE {}", self.nodes[master].id));
         eventually("the replica knows its master", || self.nodes[replica].call(&command) == "OK");
