@@ -61,6 +61,10 @@ impl Engine {
 
     /// Asks each node whose entries are in demand, which hears first of its own slots, and one more in turn.
     pub(super) fn poll_nodes(&mut self) {
+        // The seeds are needed only while no node can be reached.
+        if self.links.iter().any(|(_, link)| link.is_up() && link.node.id != Topology::SEED && link.silence < 2) {
+            self.links_where(|link| link.node.id == Topology::SEED).into_iter().for_each(|id| self.retire_link(id));
+        }
         let mut asked = Vec::new();
         let in_demand = self.links_where(|link| link.is_up() && link.hit_at + DEMAND > self.now && !link.retired);
         for id in in_demand.into_iter().chain(self.next_witness()) {
@@ -78,12 +82,16 @@ impl Engine {
         }
     }
 
-    /// The links that answer promptly take turns. With none of them, every master is tried.
+    /// The links that answer promptly take turns. With none of them, every master is tried, and the seeds.
     fn next_witness(&mut self) -> Option<LinkId> {
         let prompt = self.links_where(|link| link.is_up() && link.silence < 2 && !link.retired);
         if prompt.is_empty() {
             let identity = self.links.iter().find(|(_, link)| link.has_been_up).map_or(OWN, |(_, link)| link.identity);
-            self.topology.masters().into_iter().for_each(|node| _ = self.link_to(identity, node));
+            self.topology
+                .masters()
+                .into_iter()
+                .chain([Topology::SEED])
+                .for_each(|node| _ = self.link_to(identity, node));
         }
         self.upkeep.witness += 1;
         prompt.get(self.upkeep.witness % prompt.len().max(1)).copied()
@@ -95,7 +103,10 @@ impl Engine {
         }
         if !resp::is_error(reply) {
             let view = cluster::fingerprint(reply);
-            if std::mem::replace(&mut self.links[id].view, view) != view {
+            // CLUSTER SLOTS lists a replica only once it has replicated something, which changes nothing here.
+            let replicas = self.topology.nodes().filter(|(_, node)| node.master.is_some()).count();
+            let lacks_replica = memchr::memmem::find_iter(reply, b"slave ").count() > replicas;
+            if std::mem::replace(&mut self.links[id].view, view) != view || lacks_replica {
                 self.request(id, &[b"CLUSTER", b"SLOTS"], Expect::Slots);
             }
         }

@@ -43,7 +43,6 @@ impl Engine {
         self.tick();
     }
 
-    /// This link is always kept. In a Cluster it goes to the seeds, which are all that is left if every node moves.
     pub(super) fn open_own_link(&mut self) {
         self.link_to(OWN, Topology::SEED);
     }
