@@ -9,9 +9,11 @@ mod policy;
 #[cfg(test)]
 mod tests;
 
-use std::hash::{BuildHasher, Hasher};
+use std::hash::Hasher;
 use std::time::Duration;
 
+use foldhash::SharedSeed;
+use foldhash::fast::FoldHasher;
 use hashbrown::HashTable;
 
 pub use self::admission::Admission;
@@ -65,7 +67,8 @@ pub struct Cache {
     policy: Policy,
     pub admission: Admission,
     pub capacity: Capacity,
-    hasher: foldhash::fast::RandomState,
+    /// Drawn from `fastrand`, so that a simulation can repeat them.
+    seeds: (u64, SharedSeed),
     /// Rises at each flush. An entry is dead if it was born before its link or its slot was last flushed.
     era: u32,
     link_eras: Vec<u32>,
@@ -86,7 +89,7 @@ impl Cache {
             policy: Policy::new(config.max_memory),
             admission: Admission::new(config, 0),
             capacity: Capacity::new(config),
-            hasher: foldhash::fast::RandomState::default(),
+            seeds: (fastrand::u64(..), SharedSeed::from_u64(fastrand::u64(..))),
             era: 0,
             link_eras: Vec::new(),
             slot_eras: vec![0; 16384],
@@ -101,7 +104,7 @@ impl Cache {
     /// An empty cache with other settings. It hashes alike, so the keys of writes in flight still name their entries.
     pub fn successor(&self, config: &config::Cache) -> Self {
         let usage = Usage { evictions: self.usage.evictions, ..Usage::default() };
-        Self { hasher: self.hasher.clone(), usage, ..Self::new(config) }
+        Self { seeds: self.seeds.clone(), usage, ..Self::new(config) }
     }
 
     pub fn usage(&self) -> Usage {
@@ -126,7 +129,7 @@ impl Cache {
 
     #[inline]
     fn hash(&self, scope: u32, bytes: &[u8]) -> u64 {
-        let mut hasher = self.hasher.build_hasher();
+        let mut hasher = FoldHasher::with_seed(self.seeds.0, &self.seeds.1);
         hasher.write_u32(scope);
         hasher.write(bytes);
         hasher.finish()

@@ -1,8 +1,8 @@
 //! The reads that depend on each key, so that one invalidation finds them all.
 
-use foldhash::{HashSet, HashSetExt};
-use hashbrown::HashTable;
+use foldhash::fast::FixedState;
 use hashbrown::hash_table::Entry;
+use hashbrown::{HashSet, HashTable};
 use smallvec::SmallVec;
 
 use super::KeyHash;
@@ -18,7 +18,7 @@ struct Group {
 enum Reads {
     One(u64),
     /// Boxed, since most groups have one read and a set in place would triple their size.
-    Many(Box<HashSet<u64>>),
+    Many(Box<HashSet<u64, FixedState>>),
 }
 
 impl Groups {
@@ -28,7 +28,7 @@ impl Groups {
             Entry::Occupied(mut group) => match &mut group.get_mut().reads {
                 Reads::Many(reads) => _ = reads.insert(read),
                 &mut Reads::One(first) => {
-                    let mut reads = HashSet::new();
+                    let mut reads = HashSet::default();
                     reads.extend([first, read]);
                     group.get_mut().reads = Reads::Many(Box::new(reads));
                 }

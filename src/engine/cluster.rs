@@ -7,7 +7,7 @@ use tracing::info;
 
 use super::Engine;
 use super::identity::OWN;
-use super::link::{Expect, LinkId};
+use super::link::{Expect, Link, LinkId};
 use crate::config::Endpoint;
 use crate::resp;
 use crate::upstream::{Change, DialError, NodeId, NodeRef, Redirect, Shard, Topology, cluster};
@@ -59,14 +59,16 @@ impl Engine {
         self.topology.reference(id).expect("the node was just found or added")
     }
 
-    /// Asks each node whose entries are in demand, which hears first of its own slots, and one more in turn.
+    /// Asks each node whose entries are in demand or stand for missing keys, and one more in turn.
+    /// A node hears first of its own slots, and alone knows which of them are leaving.
     pub(super) fn poll_nodes(&mut self) {
         // The seeds are needed only while no node can be reached.
         if self.links.iter().any(|(_, link)| link.is_up() && link.node.id != Topology::SEED && link.silence < 2) {
             self.links_where(|link| link.node.id == Topology::SEED).into_iter().for_each(|id| self.retire_link(id));
         }
         let mut asked = Vec::new();
-        let in_demand = self.links_where(|link| link.is_up() && link.hit_at + DEMAND > self.now && !link.retired);
+        let matters = |link: &Link| (link.hit_at + DEMAND).max(link.holds_nils_until) > self.now;
+        let in_demand = self.links_where(|link| link.is_up() && matters(link) && !link.retired);
         for id in in_demand.into_iter().chain(self.next_witness()) {
             if !asked.contains(&self.links[id].node) {
                 asked.push(self.links[id].node);
@@ -102,6 +104,8 @@ impl Engine {
             return self.stop_caching(id, "no_topology", resp::text(reply));
         }
         if !resp::is_error(reply) {
+            // A key that is missing here is created on the importing node, and this one never hears of it.
+            cluster::leaving(reply).for_each(|slot| self.cache.flush_slot(slot));
             let view = cluster::fingerprint(reply);
             // CLUSTER SLOTS lists a replica only once it has replicated something, which changes nothing here.
             let replicas = self.topology.nodes().filter(|(_, node)| node.master.is_some()).count();

@@ -173,6 +173,9 @@ impl Engine {
                 let fill = &mut fetch.fills[fill as usize];
                 fill.key_is_missing = resp::integer(&reply) == Some(-2);
                 fill.limit(&reply, sent);
+                if fill.key_is_missing {
+                    self.links[link].holds_nils_until = sent + self.config.cache.max_age;
+                }
             }
             Step::NamedFieldTtls | Step::FieldTtls => {
                 let (fill, is_last) = (&mut fetch.fills[0], matches!(step, Step::FieldTtls));

@@ -61,6 +61,8 @@ pub(super) enum Expect {
 pub(super) struct Link {
     pub synced_at: Time,
     pub hit_at: Time,
+    /// Until then it may have an entry that depends on a missing key.
+    pub holds_nils_until: Time,
     pub node: NodeRef,
     pub identity: u32,
     pub state: LinkState,
@@ -109,6 +111,7 @@ impl Engine {
         let id = self.links.insert(Link {
             synced_at: Time::ZERO,
             hit_at: Time::ZERO,
+            holds_nils_until: Time::ZERO,
             node: self.topology.reference(node).expect("commands are routed to known nodes"),
             identity,
             state: LinkState::Connecting,

@@ -73,11 +73,12 @@ pub(super) struct Tally {
     pub in_flight: u32,
     pub tentative: u32,
     pub bounced: u32,
+    /// Those that coordinate, or may write any key.
     pub coordinating: u32,
     pub fences: u32,
     pub writes: u32,
-    /// The one link that all of them went to, if there is one.
-    pub lane: Option<LinkId>,
+    /// The one link and slot of them all, if there is one. A redirect reorders a link's commands of different slots.
+    pub lane: Option<(LinkId, u16)>,
     /// A bit for each slot, modulo 64, with a command of several keys: Redis may ask for such a one to be tried again.
     pub wide_reads: u64,
     pub wide_writes: u64,
@@ -140,7 +141,7 @@ impl Tally {
             State::Bounced { .. } => add(&mut self.bounced, true),
             State::Done(_) => return,
         }
-        add(&mut self.coordinating, op.traits.coordinates != Coordinates::No);
+        add(&mut self.coordinating, op.traits.coordinates != Coordinates::No || op.traits.unnamed_keys);
         add(&mut self.fences, op.traits.fence);
         add(&mut self.writes, op.traits.writes);
     }
@@ -197,7 +198,7 @@ impl Queue {
     #[inline]
     pub fn push(&mut self, mut op: Op, request: &[u8], link: LinkId) -> u32 {
         let tally = &mut self.tally;
-        tally.lane = (tally.in_flight == 0 || tally.lane == Some(link)).then_some(link);
+        tally.lane = (tally.in_flight == 0 || tally.lane == Some((link, op.slot))).then_some((link, op.slot));
         tally.count(&op, 1);
         if op.traits.wide {
             *if op.traits.writes { &mut tally.wide_writes } else { &mut tally.wide_reads } |= 1 << (op.slot % 64);

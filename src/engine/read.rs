@@ -71,11 +71,17 @@ impl Engine {
     pub(super) fn read(&mut self, op: OpRef, command: Command, link: LinkId, may_hit: bool) {
         if may_hit && self.config.cache.shadow {
             self.shadow_read(op, command, link);
-        } else if may_hit {
+        } else if may_hit && !self.is_strict_behind_write(op, command, link) {
             self.resolve(op, command, link, Arrival { at: self.now, has_waited: false });
         } else {
             self.miss(op, command, link);
         }
+    }
+
+    /// A direct read would run after its client's unanswered writes, and a proof may be older than they are.
+    fn is_strict_behind_write(&self, op: OpRef, command: Command, link: LinkId) -> bool {
+        self.queues[op.queue as usize].tally.writes > 0
+            && command.keys().any(|key| self.level([key].into_iter(), link) == Some(Consistency::Strict))
     }
 
     /// Continues with a read that has waited.

@@ -204,7 +204,7 @@ impl Engine {
         queue.is_idle()
             || !(queue.is_rerouting(self.topology.epoch)
                 || (traits.writes && tally.tentative > 0)
-                || (tally.lane != Some(link) && (traits.fence || tally.fences > 0))
+                || (tally.lane != Some((link, slot)) && (traits.fence || tally.fences > 0))
                 || contested & 1 << (slot % 64) != 0)
     }
 

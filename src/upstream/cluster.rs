@@ -49,6 +49,12 @@ pub fn fingerprint(nodes_reply: &[u8]) -> u64 {
     text.lines().filter_map(digest_node).fold(0, u64::wrapping_add)
 }
 
+/// The slots that a node is handing over, which its own reply to CLUSTER NODES lists as `[slot->-id]`.
+pub fn leaving(nodes_reply: &[u8]) -> impl Iterator<Item = u16> {
+    let slot = |word| str::from_utf8(word).ok()?.strip_prefix('[')?.split_once("->-")?.0.parse().ok();
+    resp::text(nodes_reply).split(u8::is_ascii_whitespace).filter_map(slot).filter(|&slot| usize::from(slot) < SLOTS)
+}
+
 /// A line is `id address flags master ping-sent pong-received epoch link-state slots...`.
 fn digest_node(line: &str) -> Option<u64> {
     let fields: Vec<_> = line.split_ascii_whitespace().collect();

@@ -111,14 +111,23 @@ impl Settings {
     }
 }
 
+type Network = Box<dyn Fn(&Endpoint) -> io::Result<Stream> + Send + Sync>;
+
 pub struct Dialer {
+    /// `None` for TCP.
+    network: Option<Network>,
     settings: RwLock<Settings>,
     metrics: Arc<Metrics>,
 }
 
 impl Dialer {
     pub fn new(config: &config::Upstream, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
-        Ok(Self { settings: RwLock::new(Settings::new(config)?), metrics })
+        Ok(Self { network: None, settings: RwLock::new(Settings::new(config)?), metrics })
+    }
+
+    /// Takes its streams from `network`, and opens no socket.
+    pub fn over(self, network: impl Fn(&Endpoint) -> io::Result<Stream> + Send + Sync + 'static) -> Self {
+        Self { network: Some(Box::new(network)), ..self }
     }
 
     /// Reads the certificates again, for the connections that are opened from now on.
@@ -177,6 +186,9 @@ impl Dialer {
 
     /// Resolves the name afresh each time.
     async fn connect(&self, endpoint: &Endpoint) -> io::Result<Stream> {
+        if let Some(network) = &self.network {
+            return network(endpoint);
+        }
         let addresses = lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
         let socket = first_success(addresses.map(TcpStream::connect).collect()).await;
         let socket =
