@@ -1,0 +1,127 @@
+//! What a seed chooses. Each run uses only some of the commands and faults, so that those meet often.
+
+use std::time::Duration;
+
+use nearcache::config::{Config, Consistency, Pattern, Rule};
+
+use crate::faults::Fault;
+use crate::workload::Step;
+
+pub const STRINGS: [&str; 3] = ["{a}0", "{a}1", "{b}0"];
+pub const HASH: &str = "{b}h";
+/// The user `guest` may not read it.
+pub const SECRET: &str = "{a}1";
+
+const READS: [&str; 12] = [
+    "GET {a}0",
+    "GET {a}0",
+    "GET {a}1",
+    "GET {b}0",
+    "STRLEN {a}0",
+    "EXISTS {a}0 {a}1",
+    "MGET {a}0 {a}1",
+    "MGET {a}1 {b}0 {a}0 {a}1",
+    "HGET {b}h f",
+    "HGETALL {b}h",
+    "HLEN {b}h",
+    "GET {b}h",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Login {
+    pub user: &'static str,
+    pub database: usize,
+    pub protocol: u8,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub is_cluster: bool,
+    pub sidecars: usize,
+    /// Each client's sidecar and login.
+    pub clients: Vec<(usize, Login)>,
+    pub consistency: Consistency,
+    /// That of the keys under `{b}`.
+    pub rule_consistency: Consistency,
+    pub scripts_coordinate: bool,
+    pub max_staleness_ms: u64,
+    pub max_age_ms: u64,
+    pub timeout_ms: u64,
+    pub latency_ms: u64,
+    /// The longest that a client waits between rounds.
+    pub think_ms: u64,
+    pub longest_ttl_ms: Option<u64>,
+    pub depth: usize,
+    pub read_percent: u8,
+    pub reads: Vec<&'static str>,
+    pub steps: Vec<Step>,
+    pub faults: Vec<Fault>,
+}
+
+pub fn pick<T: Copy>(choices: &[T]) -> T {
+    choices[fastrand::usize(..choices.len())]
+}
+
+fn some<T: Copy>(choices: &[T], count: std::ops::RangeInclusive<usize>) -> Vec<T> {
+    (0..fastrand::usize(count)).map(|_| pick(choices)).collect()
+}
+
+impl Plan {
+    pub fn draw() -> Self {
+        use Consistency::{Bounded, Coordinated, Strict};
+        let (is_cluster, sidecars) = (fastrand::u8(..3) == 0, pick(&[1, 1, 2, 2, 3]));
+        let login = |_| Login {
+            user: pick(&["default", "default", "app", "guest"]),
+            database: if is_cluster { 0 } else { pick(&[0, 0, 0, 1]) },
+            protocol: pick(&[2, 2, 3]),
+        };
+        let logins: Vec<_> = (0..fastrand::usize(1..=3)).map(login).collect();
+        let consistency = pick(&[Strict, Coordinated, Coordinated, Bounded]);
+        Self {
+            is_cluster,
+            sidecars,
+            clients: (0..fastrand::usize(3..=5)).map(|client| (client % sidecars, pick(&logins))).collect(),
+            consistency,
+            rule_consistency: pick(&[consistency, consistency, consistency, Strict, Bounded]),
+            scripts_coordinate: fastrand::u8(..4) > 0,
+            max_staleness_ms: pick(&[50, 200, 500]),
+            max_age_ms: pick(&[100, 30_000, 30_000]),
+            timeout_ms: pick(&[400, 10_000]),
+            latency_ms: pick(&[0, 2, 10, 30]),
+            think_ms: pick(&[0, 3, 20, 20, 200]),
+            longest_ttl_ms: pick(&[None, None, Some(40), Some(300)]),
+            depth: pick(&[1, 3, 6]),
+            read_percent: pick(&[60, 80, 90]),
+            reads: some(&READS, 1..=3),
+            steps: some(Step::ALL, 1..=4),
+            faults: some(Fault::ALL, 0..=3),
+        }
+    }
+
+    pub fn config(&self) -> Config {
+        let mut config = Config::default();
+        config.cache.max_memory = 1 << 20;
+        config.cache.consistency = self.consistency;
+        config.cache.max_staleness = Duration::from_millis(self.max_staleness_ms);
+        config.cache.max_age = Duration::from_millis(self.max_age_ms);
+        config.upstream.timeout = Duration::from_millis(self.timeout_ms);
+        let rule = |pattern| Rule::new(Pattern::new(pattern).unwrap());
+        if !self.scripts_coordinate {
+            config.rules.push(Rule { coordinates: false, ..rule("*#*") });
+        }
+        if self.rule_consistency != self.consistency {
+            config.rules.push(Rule { consistency: Some(self.rule_consistency), ..rule("{b}*") });
+        }
+        config
+    }
+
+    pub fn level(&self, key: &str) -> Consistency {
+        if key.starts_with("{b}") { self.rule_consistency } else { self.consistency }
+    }
+
+    /// A key that the run's reads depend on.
+    pub fn hot_key(&self) -> &'static str {
+        let keys: Vec<_> = pick(&self.reads).split(' ').filter(|word| word.starts_with('{')).collect();
+        pick(&keys)
+    }
+}
