@@ -191,6 +191,11 @@ impl Cache {
         }
     }
 
+    /// The scope and the arguments of the read that an entry answers.
+    pub fn read_of(&self, hash: u64) -> Option<(u32, &[u8])> {
+        self.entries.find(hash, |entry| entry.hash == hash).map(Entry::read)
+    }
+
     /// Whether nothing has outdated a fetch since it began.
     pub fn awaits(&self, hash: u64, fetch: u32) -> bool {
         let entry = self.entries.find(hash, |entry| entry.hash == hash);

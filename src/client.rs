@@ -5,6 +5,7 @@ mod access;
 mod batch;
 mod facade;
 mod fan_out;
+mod guarded;
 mod keyspace;
 mod nearcache;
 mod opaque;
@@ -54,6 +55,7 @@ struct Client {
     access: Access,
     session: Session,
     pins: Pins,
+    held: guarded::Held,
 }
 
 /// Why a command that runs by itself has no ordinary reply.
@@ -108,7 +110,8 @@ pub async fn serve(shared: Arc<Shared>, stream: Stream, arrival: Arrival) {
         (engine.config().clone(), Access::initial(&engine, handle.id, arrival), engine.own_login())
     };
     let (wire, session) = (Wire::new(stream), Session::new(login));
-    let mut client = Client { handle, config, arrival, wire, access, session, pins: Pins::default() };
+    let mut client =
+        Client { handle, config, arrival, wire, access, session, pins: Pins::default(), held: Default::default() };
     let closed = loop {
         // The rare paths are boxed, so that an idle client holds no room for them.
         let outcome = match poll_fn(|cx| client.poll_batches(cx)).await {
@@ -179,10 +182,11 @@ impl Client {
             return self.relay(node, request).await;
         }
         match command.kind {
+            kind if kind.is_shared() => self.guarded_command(request).await,
             _ if self.pins.transaction.is_some() => self.in_transaction(request).await,
             Kind::Session(session) => self.session_command(session, command).await,
             Kind::Pinned(pinned) => self.pinned_command(pinned, request).await,
-            _ => self.diverted_command(request).await,
+            _ => unreachable!("any other kind is shared"),
         }
     }
 
@@ -220,5 +224,6 @@ impl Client {
         if closed != Closed::OutputLimit {
             self.wire.finish(self.config.upstream.timeout).await;
         }
+        self.give_up_leases().await;
     }
 }

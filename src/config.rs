@@ -129,6 +129,7 @@ impl Config {
         self.cache.check()?;
         for (index, rule) in self.rules.iter().enumerate() {
             value::count_within(&format!("rule[{index}].copies"), rule.copies, 0..=64)?;
+            rule.check_guards(index)?;
         }
         self.limits.check()
     }

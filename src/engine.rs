@@ -6,8 +6,10 @@ mod copies;
 mod driver;
 mod effect;
 mod fetch;
+mod guard;
 mod handle;
 mod identity;
+pub mod lease;
 mod link;
 mod mget;
 mod nodes;
@@ -38,6 +40,7 @@ use smallvec::SmallVec;
 pub use self::driver::run;
 pub use self::effect::Effect;
 use self::fetch::Fetch;
+pub use self::guard::{Intercept, Watch};
 pub use self::handle::{Closed, Handle, Progress};
 use self::identity::Identity;
 pub use self::link::Carrier;
@@ -86,6 +89,7 @@ pub struct Engine {
     cache: Cache,
     hot: Hot,
     copies: copies::Copies,
+    guards: guard::Guards,
     shadows: HashMap<queue::OpRef, shadow::Shadow>,
     topology: Topology,
     queues: Slab<Queue>,
@@ -176,6 +180,7 @@ impl Engine {
             config: Arc::new(config),
             hot: Hot::new(random.u64(..)),
             copies: Default::default(),
+            guards: Default::default(),
             shadows: HashMap::new(),
             topology: Topology::new(seeds),
             queues: Slab::new(),

@@ -6,7 +6,7 @@
 //! | `client`, `admin` | a client's connection; HTTP and tools |
 //! | `engine` | what happens to a command: hit, fill, forward, invalidate |
 //! | `upstream` | connections to Redis, topology |
-//! | `cache`, `command`, `hot`, `rule` | decisions without I/O |
+//! | `cache`, `command`, `guard`, `hot`, `rule` | decisions without I/O |
 //! | `resp`, `config`, `metrics`, `clock` | the wire format, settings, counters, time |
 
 pub mod admin;
@@ -17,6 +17,7 @@ pub mod clock;
 pub mod command;
 pub mod config;
 pub mod engine;
+pub mod guard;
 pub mod hot;
 pub mod metrics;
 pub mod resp;

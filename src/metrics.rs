@@ -1,5 +1,7 @@
 //! Every metric, with its help text. No label ever holds a key name or a secret.
 
+mod guards;
+
 use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
@@ -17,6 +19,8 @@ pub struct Metrics {
     pub misses: IntCounter,
     pub coalesced: IntCounter,
     pub local_backfills: IntCounter,
+    pub redis_backfills: IntCounter,
+    pub guards: guards::Guards,
     pub invalidations: IntCounter,
     pub flushes: IntCounter,
     pub evictions: IntCounter,
@@ -54,23 +58,21 @@ impl Default for Metrics {
         let counter = |name, help| register(&registry, IntCounter::new(name, help));
         let gauge = |name, help| register(&registry, IntGauge::new(name, help));
         let gauges = |name, label, help| register(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
-        // Known label values start at 0, so that the first event shows as an increase.
-        let counters = |name, label, values: &[&str], help| {
-            let counters = register(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
-            values.iter().for_each(|value| _ = counters.with_label_values(&[value]));
-            counters
-        };
+        let counters = |name, label, values: &[&str], help| labelled(&registry, name, label, values, help);
         let latency =
             HistogramOpts::new("upstream_latency_seconds", "From writing a batch to a link to its last reply.")
                 .buckets(vec![1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0]);
         let curve = Opts::new("estimated_hit_ratio", "The hit ratio to expect at this multiple of cache.max_memory.");
-        let backfills = counters("backfills_total", "tier", &[], "Replies stored.");
+        let backfills =
+            counters("backfills_total", "tier", &[], "Replies stored here, and missing keys filled in Redis.");
         Self {
             commands: counter("commands_total", "Commands received from clients."),
             hits: counter("hits_total", "Reads answered from the local tier. MGET counts each key."),
             misses: counter("misses_total", "Cacheable reads sent to Redis. MGET counts each key."),
             coalesced: counter("coalesced_total", "Reads answered by a fetch that another read had started."),
             local_backfills: backfills.with_label_values(&["local"]),
+            redis_backfills: backfills.with_label_values(&["redis"]),
+            guards: guards::Guards::new(&registry),
             invalidations: counter("invalidations_total", "Entries dropped because their key changed."),
             flushes: counter("flushes_total", "Times that all entries, or all of one link, were dropped."),
             evictions: counter("evictions_total", "Entries pushed out or turned away for lack of memory."),
@@ -133,6 +135,13 @@ impl Metrics {
     pub fn names(&self) -> Vec<String> {
         self.registry.names.lock().clone()
     }
+}
+
+/// Known label values start at 0, so that the first event shows as an increase.
+fn labelled(registry: &Registry, name: &str, label: &str, values: &[&str], help: &str) -> IntCounterVec {
+    let counters = register(registry, IntCounterVec::new(Opts::new(name, help), &[label]));
+    values.iter().for_each(|value| _ = counters.with_label_values(&[value]));
+    counters
 }
 
 fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {

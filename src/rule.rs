@@ -10,6 +10,7 @@ pub struct Rules {
     rules: Vec<Rule>,
     /// One for each rule, kept apart so that a scan reads contiguous memory.
     heads: Vec<Head>,
+    has_guards: bool,
 }
 
 /// The start of a pattern's literal prefix, as one word.
@@ -23,7 +24,13 @@ const WORD: usize = size_of::<u128>();
 
 impl Rules {
     pub fn new(rules: &[Rule]) -> Self {
-        Self { rules: rules.to_vec(), heads: rules.iter().map(|rule| Head::new(rule.pattern.prefix())).collect() }
+        let heads = rules.iter().map(|rule| Head::new(rule.pattern.prefix())).collect();
+        Self { rules: rules.to_vec(), heads, has_guards: rules.iter().any(Rule::has_guards) }
+    }
+
+    #[inline]
+    pub fn has_guards(&self) -> bool {
+        self.has_guards
     }
 
     #[inline]

@@ -79,6 +79,10 @@ impl Entry {
         self.scope == read.scope && self.data[self.args_start()..self.reply_start()] == *read.args
     }
 
+    pub(super) fn read(&self) -> (u32, &[u8]) {
+        (self.scope, &self.data[self.args_start()..self.reply_start()])
+    }
+
     pub(super) fn keys(&self) -> impl Iterator<Item = KeyHash> {
         self.data[..self.args_start()].as_chunks().0.iter().map(|&bytes| KeyHash(u64::from_ne_bytes(bytes)))
     }

@@ -115,7 +115,7 @@ impl Client {
                 && !(keeps_pin_alive && command.kind == Kind::Echo)
             {
                 if !engine.submit(id, command) {
-                    break Stop::Held;
+                    break if engine.was_intercepted(id) { Stop::At(Next::Alone) } else { Stop::Held };
                 }
                 (used, count) = (used + length, count + 1);
             } else if self.wire.output.len() >= BACKLOG {
@@ -166,6 +166,9 @@ fn find_block(input: &[u8], engine: &Engine) -> Block {
         };
         let command = Command::new(request.view());
         let (kind, is_valid) = (command.kind, command.has_valid_arity());
+        if engine.guards_write(command) {
+            return Block::Unfit;
+        }
         block.push(request);
         match kind {
             Kind::Pinned(Pinned::Multi) if is_valid && block.len() == 1 => {}

@@ -87,9 +87,9 @@ impl Client {
             };
             let last = Command::new(batch[batch.len() - 1].request.view()).kind;
             let continues = follows(last) && !matches!(last, Kind::Pinned(Pinned::Exec | Pinned::Discard));
-            let Some(next) = self.wire.take_if(self.access.limits(), |next| continues && follows(next.kind)) else {
-                break;
-            };
+            let is_wanted =
+                |next: Command| continues && follows(next.kind) && !self.handle.shared.lock().guards_write(next);
+            let Some(next) = self.wire.take_if(self.access.limits(), is_wanted) else { break };
             self.engine().count_commands(1);
             batch.push(self.prepare(node, &next));
         }

@@ -133,6 +133,10 @@ pub(super) fn refine(spec: &Spec, request: Request) -> Kind {
             let plain = (request.count() == 5 && expiry(3)) || (request.count() == 4 && request.is(3, "keepttl"));
             if plain { Blind } else { Signal }
         }
+        // The proxy's own scripts name all their keys. One that peeks changes no client's key and can be repeated.
+        "eval" if request.arg(1).starts_with(b"--nearcache:peek\n") => Echo,
+        "eval" if request.arg(1).starts_with(b"--nearcache:read\n") => Read,
+        "eval" if request.arg(1).starts_with(b"--nearcache:store\n") => Store,
         "xread" | "xreadgroup" if stream_options(request).any(|at| request.is(at, "block")) => Pinned(Blocking),
         "acl" if any(1, &["setuser", "deluser", "load"]) => Pinned(Unannounced),
         "config" if request.is(1, "set") && request.args().any(|arg| arg.eq_ignore_ascii_case(b"requirepass")) => {

@@ -61,7 +61,7 @@ struct Promoted {
 }
 
 /// The first hash tag in a name decides its slot, so the key's own has no say.
-fn stored_name(kind: &str, slot: u16, key: &[u8]) -> Bytes {
+pub(super) fn stored_name(kind: &str, slot: u16, key: &[u8]) -> Bytes {
     [OWN_PREFIX, kind.as_bytes(), b":1:{", tag_for(slot).as_bytes(), b"}:", key].concat().into()
 }
 

@@ -150,6 +150,7 @@ impl Engine {
     #[inline]
     pub(super) fn invalidate(&mut self, key: KeyHash, pushed_by: Option<LinkId>) {
         self.tell_keeper(key);
+        self.guards.watches.ring(key);
         let (fetches, links) = (&self.fetches, &self.links);
         let is_later = |fetch: u32| {
             let fetch = &fetches[fetch as usize];
@@ -164,6 +165,7 @@ impl Engine {
     /// Drops every entry.
     pub fn purge(&mut self) {
         self.cache.flush();
+        self.guards.watches.ring_all();
         self.identities.iter_mut().for_each(|(_, identity)| identity.sharing = Default::default());
         self.metrics.flushes.inc();
     }

@@ -276,7 +276,9 @@ impl Engine {
     pub(super) fn store(&mut self, id: u32, fill: &Fill, reply: Option<&[u8]>, sent: Time) {
         // The jitter keeps entries that were filled together from ending together.
         let too_old = sent + self.config.cache.max_age.mul_f32(1.0 - self.random.f32() / 8.0);
-        if self.cache.fill(fill.hash, id, reply, fill.expires, too_old, self.now) {
+        let guarded = reply.filter(|_| self.rules.has_guards());
+        let expires = guarded.map_or(fill.expires, |reply| self.guarded_expiry(fill.hash, reply, fill.expires));
+        if self.cache.fill(fill.hash, id, reply, expires, too_old, self.now) {
             self.counts.backfills.inc();
         }
     }

@@ -59,6 +59,15 @@ impl Handle {
         outcome.map(|()| handle)
     }
 
+    /// Another handle with the same identity and protocol.
+    pub fn twin(&self) -> Self {
+        let mut engine = self.shared.lock();
+        let (mut queue, Queue { identity, protocol, .. }) = (Queue::default(), &engine.queues[self.id]);
+        (queue.identity, queue.protocol) = (*identity, *protocol);
+        engine.identities[queue.identity as usize].clients += 1;
+        Self { shared: self.shared.clone(), id: engine.queues.insert(queue) }
+    }
+
     /// Runs a command that a link can carry, as if the client had sent it. Nothing else may be unanswered.
     pub async fn ask(&mut self, args: &[&[u8]]) -> Result<Bytes, Closed> {
         let request = OwnedRequest::of(args);
@@ -67,9 +76,13 @@ impl Handle {
 
     /// Like `ask`, for a pipeline.
     pub async fn ask_all(&mut self, requests: &[OwnedRequest]) -> Result<Vec<Bytes>, Closed> {
-        let mut unsent = requests.iter().peekable();
+        self.ask_commands(&requests.iter().map(|request| Command::new(request.view())).collect::<Vec<_>>()).await
+    }
+
+    pub async fn ask_commands(&mut self, commands: &[Command<'_>]) -> Result<Vec<Bytes>, Closed> {
+        let mut unsent = commands.iter().peekable();
         let replies = self.run(|engine, id| {
-            while unsent.next_if(|request| engine.submit(id, Command::new(request.view()))).is_some() {}
+            while unsent.next_if(|&&command| engine.submit(id, command)).is_some() {}
             unsent.peek().is_none()
         });
         let replies = replies.await?;
@@ -93,6 +106,7 @@ impl Handle {
             // Taking the replies first makes room for more commands.
             engine.collect(self.id, cx, &mut output)?;
             engine.queues[self.id].unwritten = 0;
+            engine.queues[self.id].passage.in_batch = false;
             taken = taken || submit(&mut engine, self.id);
             if !taken && !engine.queues[self.id].output.is_empty() {
                 cx.waker().wake_by_ref();
@@ -123,6 +137,7 @@ impl Engine {
     pub fn begin_turn(&mut self, id: QueueId, unwritten: usize, input: usize) {
         let queue = &mut self.queues[id];
         (queue.unwritten, queue.batch_size, queue.waker) = (unwritten, input, None);
+        queue.passage.in_batch = true;
     }
 
     /// Ends a client's turn: hands over the replies that are ready, and wakes it when there is news.

@@ -251,6 +251,7 @@ impl Engine {
 
     /// Settles what a link never answered. Only a write that may have run is not sent again.
     fn reset_link(&mut self, id: LinkId) {
+        self.guards.watches.ring_all();
         let connection = self.next_serial();
         let link = &mut self.links[id];
         (link.synced_at, link.silence, link.view, link.connection) = (Time::ZERO, 0, 0, connection);

@@ -37,6 +37,9 @@ impl Engine {
 
     #[inline]
     pub fn note_write(&mut self, id: QueueId, command: Command) {
+        if self.rules.has_guards() {
+            self.count_jitter(command);
+        }
         let request = command.request;
         if request.raw().len() >= BIG {
             match command.spec.keys {

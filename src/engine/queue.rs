@@ -65,6 +65,8 @@ pub(super) enum Role {
     Part,
     /// Follows its parts.
     Merge(Box<Merge>),
+    /// The proxy's own, in the client's order. Its reply is dropped.
+    Hidden,
 }
 
 /// What the unanswered ops are, as far as that decides whether another may follow them.
@@ -94,6 +96,7 @@ pub(super) struct Queue {
     pub is_own: bool,
     /// Each of its misses is a fill.
     pub is_eager: bool,
+    pub passage: super::guard::Passage,
     pub output: Output,
     /// Bytes of replies that wait for an earlier one or for the client's socket.
     pub held: usize,
@@ -261,6 +264,7 @@ impl Queue {
             match role {
                 _ if self.closed.is_some() => {}
                 Role::Whole | Role::Block => self.output.push(Data::Shared(reply)),
+                Role::Hidden => {}
                 Role::Part => self.parts.push(reply),
                 Role::Merge(merge) => self.output.push(merge.apply(&std::mem::take(&mut self.parts)).into()),
             }

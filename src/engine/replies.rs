@@ -52,6 +52,7 @@ impl Engine {
         match (parts.next().map(resp::text), parts.next()) {
             (Some(b"invalidate"), Some(keys)) if resp::is_null(keys) => {
                 self.cache.flush_link(id as u32);
+                self.guards.watches.ring_all();
                 self.metrics.flushes.inc();
             }
             (Some(b"invalidate"), Some(keys)) => {

@@ -43,6 +43,9 @@ impl Engine {
                 return true;
             }
         }
+        if self.rules.has_guards() && !self.queues[id].passage.is_past_guards {
+            return self.submit_guarded(id, command);
+        }
         let taken = match self.rewrite(command) {
             None => self.dispatch(id, command),
             Some(rewritten) => self.dispatch(id, Command::new(rewritten.view())),
@@ -59,7 +62,7 @@ impl Engine {
     #[inline]
     pub fn rewrite(&mut self, command: Command) -> Option<OwnedRequest> {
         if self.rules.is_empty() || command.spec.name != "del" {
-            return None;
+            return if self.rules.has_guards() { self.rewrite_ttl(command) } else { None };
         }
         command.keys().any(|key| self.rules.find(key).is_some_and(|rule| rule.unlink)).then(|| {
             let args: Vec<_> = [&b"UNLINK"[..]].into_iter().chain(command.keys()).collect();
@@ -105,6 +108,7 @@ impl Engine {
         };
         let mut raw = Vec::new();
         for command in commands() {
+            self.note_write(id, command);
             raw.extend_from_slice(self.rewrite(command).as_ref().map_or(command.request, OwnedRequest::view).raw());
         }
         self.before(&effect);
@@ -166,7 +170,7 @@ impl Engine {
 
     /// The error is `None` while the link is connecting.
     #[inline]
-    fn ready_link(&mut self, id: QueueId, node: NodeId) -> Result<LinkId, Option<DialError>> {
+    pub(super) fn ready_link(&mut self, id: QueueId, node: NodeId) -> Result<LinkId, Option<DialError>> {
         let identity = self.queues[id].identity;
         let link = self.link_to(identity, node);
         match &self.links[link].state {
@@ -209,7 +213,7 @@ impl Engine {
     }
 
     #[inline]
-    fn push(&mut self, id: QueueId, op: Op, request: &[u8], link: LinkId) -> OpRef {
+    pub(super) fn push(&mut self, id: QueueId, op: Op, request: &[u8], link: LinkId) -> OpRef {
         let queue = &mut self.queues[id];
         queue.epoch = self.topology.epoch;
         OpRef { queue: id as u32, number: queue.push(op, request, link) }

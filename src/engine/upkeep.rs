@@ -82,6 +82,7 @@ impl Engine {
 
     fn each_second(&mut self) {
         self.expire_identities();
+        self.sweep_guards();
         self.forget_old_writes();
         if self.topology.is_cluster() {
             self.poll_nodes();

@@ -1,0 +1,141 @@
+//! Where the rules that shield a database meet a command that was no hit.
+//!
+//! `Engine::intercept` says which commands leave their client's batch to run by themselves, in `client::guarded`.
+//! Only batches are intercepted: whatever a `Handle` asks goes straight on. Writes that need no answer from Redis
+//! stay in the batch, behind a hidden command that voids their keys' leases.
+
+mod rewrite;
+mod watch;
+
+use std::time::Duration;
+
+pub use self::watch::Watch;
+use self::watch::Watches;
+use super::effect::Traits;
+use super::queue::{NO_SLOT, Op, Role};
+use super::{Engine, QueueId, lease};
+use crate::clock::Time;
+use crate::command::{Command, GET, MGET};
+use crate::config::Rule;
+use crate::guard::{LoadKey, Loads, Write};
+use crate::resp::{self, Shape};
+use crate::upstream::slot_of;
+
+#[derive(Default)]
+pub(super) struct Guards {
+    loads: Loads,
+    pub(super) watches: Watches,
+}
+
+/// How far the command at the head of a client's input has come.
+#[derive(Default)]
+pub(super) struct Passage {
+    /// It comes from a batch.
+    pub in_batch: bool,
+    pub is_past_guards: bool,
+    is_intercepted: bool,
+    has_voided: bool,
+}
+
+/// Why a command runs by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intercept {
+    /// A rule has a say in what a read that missed is told.
+    Read,
+    /// A write to a key for which this sidecar has handed out a nil.
+    Backfill,
+}
+
+impl Engine {
+    pub fn intercept(&self, id: QueueId, command: Command) -> Option<Intercept> {
+        if !self.rules.has_guards() || !command.has_valid_arity() {
+            return None;
+        }
+        if command.spec.id == GET.id || command.spec.id == MGET.id {
+            let is_guarded = command.keys().any(|key| self.rules.find(key).is_some_and(Rule::guards_nils));
+            return (is_guarded && !self.queues[id].bypass).then_some(Intercept::Read);
+        }
+        let is_loading = |key| self.guards.loads.is_open(self.load_key(id, key), self.now);
+        (Write::of(command)?.can_backfill() && command.keys().any(is_loading)).then_some(Intercept::Backfill)
+    }
+
+    /// Whether the command that `submit` just left has to run by itself, rather than wait.
+    pub fn was_intercepted(&mut self, id: QueueId) -> bool {
+        std::mem::take(&mut self.queues[id].passage.is_intercepted)
+    }
+
+    /// Whether a write has more to it than `rewrite`, so that a transaction can't just pass it on.
+    pub fn guards_write(&self, command: Command) -> bool {
+        self.rules.has_guards() && Write::of(command).is_some() && self.leased_keys(command).next().is_some()
+    }
+
+    pub(super) fn submit_guarded(&mut self, id: QueueId, command: Command) -> bool {
+        if self.queues[id].passage.in_batch && self.intercept(id, command).is_some() {
+            self.queues[id].passage = Passage { is_intercepted: true, ..Passage::default() };
+            return false;
+        }
+        if !self.queues[id].passage.has_voided && !self.void_leases(id, command) {
+            return false;
+        }
+        self.queues[id].passage.is_past_guards = true;
+        let taken = self.submit(id, command);
+        let passage = &mut self.queues[id].passage;
+        (passage.is_past_guards, passage.has_voided) = (false, !taken && Write::of(command).is_some());
+        taken
+    }
+
+    fn leased_keys<'a>(&self, command: Command<'a>) -> impl Iterator<Item = &'a [u8]> {
+        command.keys().filter(|key| self.rules.find(key).is_some_and(|rule| rule.lease().is_some()))
+    }
+
+    /// Voids the leases of the keys that a command is about to outdate. Returns false if it has to wait.
+    pub fn void_leases(&mut self, id: QueueId, command: Command) -> bool {
+        if !Write::of(command).is_some_and(Write::voids) {
+            return true;
+        }
+        let mut voids = Vec::new();
+        for key in self.leased_keys(command).collect::<Vec<_>>() {
+            let slot = if self.topology.is_cluster() { slot_of(key) } else { NO_SLOT };
+            match self.ready_link(id, self.owner(id, slot)) {
+                Ok(link) if self.may_follow(id, link, slot, Traits::default()) => voids.push((key, slot, link)),
+                Ok(_) | Err(None) => return false,
+                // The write is about to fail for the same reason.
+                Err(Some(_)) => {}
+            }
+        }
+        for (key, slot, link) in voids {
+            let void = resp::command(&[b"DEL", &lease::record(key)]);
+            let op = self.push(id, Op::new(Role::Hidden, Traits::default(), Shape::Plain, slot), &void, link);
+            self.forward(op, link, &void, 1);
+        }
+        true
+    }
+
+    pub fn load_key(&self, id: QueueId, key: &[u8]) -> LoadKey {
+        (self.identities[self.queues[id].identity as usize].login.database, self.cache.key(key).0)
+    }
+
+    pub fn loads(&mut self) -> &mut Loads {
+        &mut self.guards.loads
+    }
+
+    /// Until when the reply that fills an entry may hit, if the key `expires` then.
+    /// A nil that a rule guards never does, and a value only until someone has to rebuild it.
+    pub(super) fn guarded_expiry(&self, hash: u64, reply: &[u8], expires: Time) -> Time {
+        let read = self.cache.read_of(hash).filter(|&(scope, _)| scope as u16 & 0x3ff == GET.id);
+        let Some(key) = read.map(|(_, args)| resp::text(args)) else { return expires };
+        match self.rules.find(key) {
+            Some(rule) if resp::is_null(reply) && rule.guards_nils() => Time::ZERO,
+            Some(rule) if expires != Time::NEVER && rule.rebuild_within() > Duration::ZERO => {
+                let rebuilt_by = self.guards.watches.busy_until(self.cache.key(key));
+                (expires - rule.rebuild_within()).max(rebuilt_by.min(expires))
+            }
+            _ => expires,
+        }
+    }
+
+    pub(super) fn sweep_guards(&mut self) {
+        self.guards.loads.sweep(self.now);
+        self.guards.watches.sweep(self.now);
+    }
+}

@@ -1,0 +1,11 @@
+//! Black-box tests of the rules that shield a database, and of locks, with fleets of the real binary.
+
+#[allow(dead_code, unused_imports, reason = "each binary uses a part of the harness")]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod fleet;
+
+mod backfill;
+mod leases;
+mod ttls;
