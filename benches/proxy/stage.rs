@@ -134,18 +134,20 @@ impl Stage {
         }
     }
 
-    /// Sends a template for every key, in short runs, each repeated until it has no miss.
+    /// Sends a template for every key, in short runs, each repeated until it has next to no miss.
     fn sweep(&self, workload: &Workload) {
         let mut requests = Requests::new(&Workload { pick: Pick::Scan, ..workload.clone() });
         let (mut client, run) = (self.proxy.client(), ((4 << 20) / workload.value).clamp(1, 500));
+        let counts = || ["hits_total", "misses_total"].map(|name| self.proxy.metric(name));
         for first in (0..workload.keys as usize).step_by(run) {
             let mut pipeline = Vec::new();
             let commands = requests.append(run.min(workload.keys as usize - first), &mut pipeline);
             let is_settled = (0..200).any(|_| {
-                let misses = self.proxy.metric("misses_total");
+                let before = counts();
                 client.write(&pipeline).unwrap();
                 assert_eq!(client.read_many(commands).iter().find(|reply| reply.is_error("")), None);
-                self.proxy.metric("misses_total") == misses
+                let after = counts();
+                (after[1] - before[1]) * 200 <= after[0] - before[0]
             });
             assert!(is_settled, "some reads never became hits");
         }

@@ -95,6 +95,10 @@ impl Cluster {
         let (replica, command) = (self.nodes.len() - 1, format!("CLUSTER REPLICATE {}", self.nodes[master].id));
         eventually("the replica knows its master", || self.nodes[replica].call(&command) == "OK");
         self.nodes[replica].await_synced();
+        // CLUSTER SLOTS omits a replica until gossip says that it has received something.
+        self.nodes[master].run("CONFIG SET repl-ping-replica-period 1");
+        let is_listed = |node: &Node| node.call("CLUSTER SLOTS").to_string().contains(&self.nodes[replica].id);
+        eventually("every node lists the replica", || self.nodes.iter().all(is_listed));
         self.settle();
         replica
     }
