@@ -4,16 +4,17 @@ mod caller;
 pub mod doctor;
 mod history;
 mod page;
+mod server;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::{ConnectInfo, State};
+use axum::extract::State;
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{Html, IntoResponse};
 use axum::routing::get;
+use axum::{Extension, Router};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -33,7 +34,7 @@ struct Admin {
 }
 
 /// `ready` says whether the proxy is serving, whatever the state of its upstream.
-pub async fn serve(listener: TcpListener, shared: Arc<Shared>, ready: watch::Receiver<bool>) -> std::io::Result<()> {
+pub async fn serve(listener: TcpListener, shared: Arc<Shared>, ready: watch::Receiver<bool>) {
     let admin = Arc::new(Admin { history: Mutex::new(History::new(&shared)), shared, ready });
     let routes = Router::new()
         .route("/", get(status))
@@ -47,15 +48,12 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>, ready: watch::Rec
             admin.history.lock().record(&admin.shared);
         }
     };
-    tokio::select! {
-        ended = axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()) => ended,
-        never = recording => never,
-    }
+    tokio::join!(server::serve(listener, routes), recording);
 }
 
 async fn status(
     State(admin): State<Arc<Admin>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    Extension(peer): Extension<SocketAddr>,
     uri: Uri,
     headers: HeaderMap,
 ) -> impl IntoResponse {

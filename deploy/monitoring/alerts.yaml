@@ -52,7 +52,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} sidecars of {{ $labels.job }} cannot reach {{ $labels.node }}."
+          summary: "{{ $labels.node }} is out of reach for {{ $value }} of the sidecars of {{ $labels.job }}."
           runbook_url: docs/runbook.md#nearcacheupstreamdown
 
       # A sidecar whose clients hold the passwords has no link until one of them sends a command.
@@ -66,7 +66,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} sidecars of {{ $labels.job }} have links that cache nothing: {{ $labels.reason }}."
+          summary: "Caching is off in {{ $value }} of the sidecars of {{ $labels.job }}: {{ $labels.reason }}."
           runbook_url: docs/runbook.md#nearcachecachingoff
 
       - alert: NearcacheProofWaitsHigh
@@ -89,7 +89,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} sidecars of {{ $labels.job }} refused new settings, and would not start with them."
+          summary: "{{ $value }} of the sidecars of {{ $labels.job }} refused new settings, and would not start with them."
           runbook_url: docs/runbook.md#nearcacheconfiginvalid
 
       # Whatever the job is called, a target that had our metrics in the last day is a sidecar.
@@ -98,5 +98,5 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} sidecars of {{ $labels.job }} do not answer Prometheus."
+          summary: "Prometheus cannot scrape {{ $value }} of the sidecars of {{ $labels.job }}."
           runbook_url: docs/runbook.md#nearcachesidecardown

@@ -20,6 +20,8 @@ use crate::engine::{NodeReport, Notable, Shared};
 use crate::metrics::Metrics;
 
 const STYLE: &str = include_str!("page/style.css");
+/// Reads a second below which a key is not worth a row.
+const LUKEWARM: f64 = 0.5;
 const RELOAD_SECONDS: u32 = 4;
 
 pub struct Status<'a> {
@@ -53,7 +55,7 @@ impl<'a> Status<'a> {
             caching_off,
             curve: engine.capacity_curve(),
             nodes: engine.nodes(),
-            hot: engine.hot_keys(),
+            hot: engine.hot_keys().into_iter().take_while(|row| row.amount >= LUKEWARM).collect(),
             big: engine.big_keys(),
             shows_names,
         }
@@ -120,7 +122,7 @@ impl<'a> Status<'a> {
                 h2 { "Latency of Redis" }
                 p.figure {
                     b { (shown(recent.latency(0.5), seconds)) }
-                    (shown(recent.waiting_ratio(), percent)) " of reads wait for proof"
+                    "median; " (shown(recent.waiting_ratio(), percent)) " wait for proof"
                 }
                 @let lines = [line("median", |step| step.latency(0.5)), line("p99", |step| step.latency(0.99))];
                 (chart::trend(history, &lines, None, seconds))

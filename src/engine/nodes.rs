@@ -1,8 +1,7 @@
 //! Each node's state, for an operator.
 
-use std::collections::HashMap;
-
 use super::Engine;
+use super::identity::OWN;
 use super::link::{Link, LinkState};
 use crate::upstream::{DialError, Node, NodeId, SLOTS};
 
@@ -17,13 +16,14 @@ pub struct NodeReport {
     pub in_flight: u64,
 }
 
-/// The best state of any of a node's links, best first.
+/// A node has the first of these that any of its links has.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum NodeState {
-    Up,
-    /// It takes no client that gives no AUTH.
-    WantsAuth,
+    /// It refuses the sidecar's own login.
     Refused,
+    Up,
+    /// It serves only clients that give a valid AUTH.
+    WantsAuth,
     /// With the cause.
     Down(String),
     Connecting,
@@ -34,9 +34,9 @@ pub enum NodeState {
 impl Engine {
     /// Masters first.
     pub fn nodes(&self) -> Vec<NodeReport> {
-        let mut slots = HashMap::<NodeId, usize>::new();
+        let mut slots = vec![0; self.topology.nodes().map(|(id, _)| usize::from(id) + 1).max().unwrap_or(1)];
         if self.topology.is_cluster() {
-            (0..SLOTS as u16).for_each(|slot| *slots.entry(self.topology.owner(slot)).or_default() += 1);
+            (0..SLOTS as u16).for_each(|slot| slots[usize::from(self.topology.owner(slot))] += 1);
         }
         let report = |(id, node): (NodeId, &Node)| {
             let links = self.links.iter().map(|(_, link)| link).filter(|link| link.node.id == id && !link.retired);
@@ -45,7 +45,7 @@ impl Engine {
             NodeReport {
                 address: endpoint.unwrap_or(&self.config.upstream.url.endpoints[0]).to_string(),
                 is_replica: node.master.is_some(),
-                slots: slots.get(&id).copied(),
+                slots: Some(slots[usize::from(id)]).filter(|&count| count > 0),
                 state: links.iter().map(|link| state(link)).min().unwrap_or(NodeState::Unused),
                 links: links.iter().filter(|link| link.is_up()).count(),
                 in_flight: links.iter().map(|link| link.pipeline.queued() - link.pipeline.answered()).sum(),
@@ -57,12 +57,20 @@ impl Engine {
     }
 }
 
+impl Link {
+    /// Having no password for a server that wants one is no fault: the clients may hold it.
+    pub fn is_own_login_refused(&self) -> bool {
+        let is_refused = matches!(&self.state, LinkState::Down(error @ DialError::Refused(_)) if !error.wants_auth());
+        is_refused && self.identity == OWN && !self.retired
+    }
+}
+
 fn state(link: &Link) -> NodeState {
     match &link.state {
         LinkState::Up => NodeState::Up,
         LinkState::Connecting => NodeState::Connecting,
-        LinkState::Down(error) if error.wants_auth() => NodeState::WantsAuth,
-        LinkState::Down(DialError::Refused(_)) => NodeState::Refused,
+        LinkState::Down(DialError::Refused(_)) if link.is_own_login_refused() => NodeState::Refused,
+        LinkState::Down(DialError::Refused(_)) => NodeState::WantsAuth,
         LinkState::Down(DialError::Unreachable { cause, .. }) => NodeState::Down(cause.clone()),
     }
 }

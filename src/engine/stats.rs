@@ -112,6 +112,7 @@ impl Engine {
         }
         let up: Vec<_> = self.links.iter().map(|(_, link)| link).filter(|link| link.is_up()).collect();
         let reasons = up.iter().filter_map(|link| link.uncached).chain(up.is_empty().then_some("not_connected"));
-        (up.iter().any(|link| link.uncached.is_none()), reasons.collect())
+        let refused = self.links.iter().any(|(_, link)| link.is_own_login_refused()).then_some("login_refused");
+        (up.iter().any(|link| link.uncached.is_none()), reasons.chain(refused).collect())
     }
 }

@@ -1,7 +1,7 @@
 //! The status page and the capacity curve: what they show, and to whom.
 
 use crate::rig::Rig;
-use crate::support::{Cluster, Launch, NO_TIMERS, Port, Proxy, Redis, eventually};
+use crate::support::{Client, Cluster, Launch, NO_TIMERS, Port, Proxy, Redis, eventually};
 
 /// The markup of the page's part with this id.
 fn part(proxy: &Proxy, id: &str) -> String {
@@ -63,9 +63,29 @@ fn the_page_names_a_node_that_is_down_and_no_password() {
     assert!(part(&proxy, "nodes").contains(">down<") && !proxy.http("/").1.contains("url-secret"));
 
     let redis = Redis::start_on(upstream, "");
-    eventually("the login is refused", || part(&proxy, "findings").contains("refuses the login"));
+    eventually("the login is refused", || part(&proxy, "nodes").contains(">login refused<"));
     redis.run("ACL SETUSER app on >url-secret ~* +@read +@write");
     eventually("caching is off", || part(&proxy, "findings").contains("Caching is off: no_permission"));
+}
+
+#[test]
+fn a_wrong_password_of_the_sidecar_shows_even_while_a_client_has_a_right_one() {
+    let redis = Redis::start();
+    redis.run("CONFIG SET requirepass right");
+    let proxy = Launch::new("").spawn(&format!("redis://:wrong@{}", redis.port));
+    let mut client = proxy.client();
+    client.run("AUTH right");
+    proxy.warm(&mut client, "GET k");
+    eventually("the metric says so", || proxy.metric(r#"caching_off{reason="login_refused"}"#) == 1);
+    assert!(part(&proxy, "findings").contains("refuses the sidecar's login"));
+}
+
+#[test]
+fn idle_callers_of_the_admin_port_are_bounded_and_starve_no_probe() {
+    let rig = Rig::start("");
+    let mut idle: Vec<_> = (0..100).map(|_| Client::connect(&rig.proxy.admin)).collect();
+    assert_eq!(rig.proxy.http("/healthz").0, 200);
+    assert_eq!(idle[0].read_to_close(), "");
 }
 
 #[test]

@@ -85,7 +85,7 @@ impl Launch {
 pub struct Proxy {
     pub process: Process,
     pub port: Port,
-    admin: Port,
+    pub admin: Port,
     dir: TempDir,
     has_exited: bool,
 }

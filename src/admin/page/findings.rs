@@ -28,7 +28,7 @@ impl Status<'_> {
     fn faults(&self) -> Vec<String> {
         let nodes = self.nodes.iter().filter_map(|node| match &node.state {
             NodeState::Down(cause) => Some(format!("{} cannot be reached: {cause}.", node.address)),
-            NodeState::Refused => Some(format!("{} refuses the login.", node.address)),
+            NodeState::Refused => Some(format!("{} refuses the sidecar's login.", node.address)),
             _ => None,
         });
         (!self.is_ready)

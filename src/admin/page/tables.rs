@@ -55,7 +55,7 @@ impl Status<'_> {
                         }
                     }
                 }
-                @if self.hot.is_empty() { p.note { "No key was read in the last seconds." } }
+                @if self.hot.is_empty() { p.note { "No key is being read often." } }
                 @if !self.shows_names {
                     p.note { "Key names show only at localhost, as through kubectl port-forward." }
                 }
