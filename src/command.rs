@@ -96,6 +96,8 @@ pub enum Session {
     SetName,
     GetName,
     SetInfo,
+    /// Asks for notices that would send the client straight to a server.
+    Maintenance,
     Wait,
     Nearcache,
     /// The start of an HTTP request, which Redis answers by closing.

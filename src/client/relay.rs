@@ -115,9 +115,12 @@ impl Client {
     pub(super) async fn pin_for(&mut self, node: NodeId, kind: Kind) -> Outcome {
         match kind {
             Kind::Pinned(Pinned::Private | Pinned::Sticky | Pinned::Opaque) => self.identify(node).await,
-            // Workers and subscribers are looked for by name in CLIENT LIST, and a transaction may ask for it.
-            Kind::Pinned(Pinned::Blocking | Pinned::Subscribe(_) | Pinned::Multi) if self.session.name.is_some() => {
-                self.identify(node).await
+            // A transaction may ask for the name.
+            Kind::Pinned(Pinned::Multi) if self.session.name.is_some() => self.identify(node).await,
+            // Workers and subscribers are looked for by name in CLIENT LIST, which the home node answers.
+            Kind::Pinned(Pinned::Blocking | Pinned::Subscribe(_)) if self.session.name.is_some() => {
+                self.identify(self.home()).await?;
+                self.pin(node).await.map(drop)
             }
             _ => self.pin(node).await.map(drop),
         }
@@ -137,9 +140,6 @@ impl Client {
         engine.before(&effect);
         engine.note_write(self.handle.id, command);
         drop(engine);
-        let pin = self.pins.on(node);
-        pin.wrote |= effect.writes();
-        pin.private |= matches!(command.kind, Kind::Pinned(Pinned::Unknown | Pinned::Private));
         self.send(node, request.bytes());
         Sent { request, effect }
     }
@@ -164,6 +164,11 @@ impl Client {
         let (is_ok, in_transaction) = (reply == OK, self.pins.transaction.is_some());
         let reply = self.follow_transaction(node, &sent.request, reply)?;
         let pin = self.pins.on(node);
+        // Libraries probe for features on every connection. A command that Redis lacks must not cost each one a pin.
+        if !reply.starts_with(b"-ERR unknown ") || command.kind != Kind::Pinned(Pinned::Unknown) {
+            pin.wrote |= sent.effect.writes();
+            pin.private |= matches!(command.kind, Kind::Pinned(Pinned::Unknown | Pinned::Private));
+        }
         match command.kind {
             Kind::Pinned(Pinned::Watch) if is_ok => pin.watching = true,
             Kind::Pinned(Pinned::Unwatch) if is_ok => pin.watching = false,

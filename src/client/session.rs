@@ -74,6 +74,9 @@ impl Client {
                 self.repeat_on_identified_pins(&args).await?;
                 self.reply(OK)
             }
+            Maintenance => {
+                Err(Fail::error([b"ERR unknown subcommand '", request.arg(1), b"'. Try CLIENT HELP."].concat()))
+            }
             Wait => self.wait(request).await,
             Nearcache => self.nearcache(request).await,
             Reset | Quit | Http => unreachable!("these work in every state, and are handled first"),

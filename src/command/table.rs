@@ -148,7 +148,10 @@ pub(super) fn refine(spec: &Spec, request: Request) -> Kind {
         "client" if request.is(1, "setinfo") && request.count() == 4 => Session(SetInfo),
         "client" if request.is(1, "reply") && !request.is(2, "on") => Pinned(Opaque),
         "client" if any(1, &["tracking", "no-touch"]) && request.is(2, "on") => Pinned(Sticky),
-        "client" if !any(1, &["pause", "unpause", "unblock", "help"]) => Pinned(Private),
+        "client" if request.is(1, "maint_notifications") => Session(Maintenance),
+        "client" if any(1, &["id", "info", "list", "kill", "reply", "no-evict", "no-touch"]) => Pinned(Private),
+        "client" if any(1, &["tracking", "trackinginfo", "caching", "getredir"]) => Pinned(Private),
+        "client" if !any(1, &["pause", "unpause", "unblock", "help"]) => Pinned(Unknown),
         _ => spec.kind,
     }
 }

@@ -13,6 +13,18 @@ fn a_client_librarys_handshake_in_one_write_gets_the_answers_of_redis() {
 }
 
 #[test]
+fn probing_for_what_redis_lacks_does_not_cost_each_client_a_connection() {
+    let twins = Twins::start();
+    let probe = |_| {
+        let mut pair = twins.pair(3);
+        pair.step("CLIENT SETNAME app; CLIENT MAINT_NOTIFICATIONS ON; CLIENT NOVELTY ON; NOVEL.TY; GET k");
+        pair
+    };
+    let _clients: Vec<_> = (0..10).map(probe).collect();
+    assert_eq!(twins.upstream.info("connected_clients"), "3", "the link, one in the pool, and the test's own");
+}
+
+#[test]
 fn hello_switches_the_protocol_between_two_commands_of_a_pipeline() {
     let twins = Twins::prepared("HSET h f 1");
     let mut pair = twins.pair(2);

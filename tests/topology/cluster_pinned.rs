@@ -78,6 +78,20 @@ fn a_blocking_command_waits_on_the_shard_of_its_key() {
 }
 
 #[test]
+fn a_named_worker_is_listed_once_whichever_shard_it_waits_on() {
+    let (proxy, cluster) = rig::start();
+    let _workers = KEYS.map(|key| {
+        let mut worker = proxy.client();
+        worker.run(&format!("CLIENT SETNAME worker-{key}"));
+        worker.send(format!("BLPOP {key} 0"));
+        cluster.owner(key).await_blocked(1);
+        worker
+    });
+    let list = proxy.client().call("CLIENT LIST").text();
+    assert_eq!(KEYS.map(|key| list.matches(&format!("name=worker-{key}")).count()), [1; 3], "{list}");
+}
+
+#[test]
 fn wait_judges_the_shard_that_took_the_write() {
     let spare = Node::start();
     let (proxy, mut cluster) = rig::start();
