@@ -33,7 +33,7 @@ fn a_malformed_request_gets_the_error_of_redis_and_ends_only_its_connection() {
             b"*1\r\n:1\r\n",
             &b"*1\r\n".repeat(1000),
             b"ECHO \"a\r\n",
-            b"ECHO 'a'b\r\n",
+            b"ECHO 'a\r\n",
             b"POST / HTTP/1.1\r\nSET k posted\r\n",
             b"host: localhost\r\nSET k posted\r\n",
             &endless(""),

@@ -11,7 +11,7 @@ fn transactions_and_watch_within_one_slot_match_a_single_server() {
         let transactions = [
             "MULTI; EXEC; EXEC; DISCARD",
             "MULTI; PING; INCR {#}1; MGET {#}1 {#}2; ZINCRBY {#}z 1.5 a; ZPOPMIN {#}z 1; EXEC; GET {#}1",
-            "MULTI; INCR {#}1; DISCARD; MULTI; INCR {#}1; GET; EXEC; MULTI; MULTI; LPOP {#}1; EXEC",
+            "MULTI; INCR {#}1; DISCARD; MULTI; INCR {#}1; GET; EXEC; MULTI; LPOP {#}1; EXEC",
             "WATCH {#}1 {#}2; GET {#}1; MULTI; INCR {#}1; EXEC",
             "WATCH {#}1; INCR {#}1; MULTI; INCR {#}1; EXEC",
             "WATCH {#}1; MGET a b c; GET a; GET b; UNWATCH; MULTI; INCR other; EXEC",
@@ -46,6 +46,8 @@ fn a_transaction_across_slots_gets_an_error_writes_nothing_and_leaves_the_connec
         assert_eq!(client.call("DBSIZE"), "0", "{commands}");
     }
     assert_error(client.call("WATCH a b"), "CROSSSLOT");
+    // Redis and Valkey word this error differently.
+    assert!(client.pipeline(["MULTI", "MULTI", "DISCARD"])[1].is_error("ERR"));
     assert_eq!(client.pipeline(["MULTI", "SET b 1", "EXEC"]), ["OK", "QUEUED", "[OK]"]);
 }
 
