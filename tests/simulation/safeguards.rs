@@ -66,6 +66,7 @@ fn the_simulation_fails_without_each_safeguard() {
     let parts = ["Cargo.toml", "Cargo.lock", "benches", "config", "src", "tests"];
     parts.iter().for_each(|part| _ = fs::remove_dir_all(scratch.join(part)));
     assert!(Command::new("cp").arg("-R").args(parts).arg(&scratch).current_dir(root).status().unwrap().success());
+    assert_eq!(violation(&scratch), None, "the simulation fails with every safeguard in place");
     let wanted = std::env::var("SAFEGUARD").unwrap_or_default();
     let mut unnoticed = Vec::new();
     for &[name, file, code, replacement] in SAFEGUARDS.iter().filter(|safeguard| safeguard[0].contains(&wanted)) {

@@ -96,6 +96,12 @@ impl Client {
     #[track_caller]
     pub fn try_call(&mut self, request: impl Request) -> Option<Reply> {
         self.write(&request.encode()).ok()?;
+        self.try_read()
+    }
+
+    /// The next reply, or `None` if the connection closes first.
+    #[track_caller]
+    pub fn try_read(&mut self) -> Option<Reply> {
         let reply = self.next_reply(DEADLINE);
         assert!(!matches!(reply, Err(NoInput::Silence)), "neither a reply nor a close before the deadline");
         reply.ok()

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
 use crate::rig;
-use crate::support::{Client, Cluster, Node, await_reply, eventually};
+use crate::support::{Client, Cluster, NO_TIMERS, Node, Proxy, await_reply, eventually};
 
 /// Counts `{b}n` up from `last` in one pipeline, reading it after each step.
 #[track_caller]
@@ -181,4 +181,15 @@ fn a_shard_added_later_is_used_tracked_and_covered() {
     await_reply(&mut client, "GET b", "new");
     rig::assert_cached_and_tracked(&proxy, &cluster, &rig::KEYS);
     await_reply(&mut client, "DBSIZE", "3");
+}
+
+#[test]
+fn a_cached_nil_ends_while_its_slot_is_still_migrating() {
+    let cluster = Cluster::start();
+    let proxy = Proxy::start(cluster.seed(), NO_TIMERS);
+    let mut client = proxy.client();
+    assert_eq!(proxy.warm(&mut client, "GET b"), "(nil)");
+    let _unfinished = cluster.migration("b", 0, 1);
+    cluster.nodes[1].run("ASKING; SET b created");
+    await_reply(&mut client, "GET b", "created");
 }
