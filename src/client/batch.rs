@@ -85,7 +85,7 @@ impl Client {
     fn take_turn(&mut self, input: &[u8], has_more: bool, cx: &Context) -> (usize, Stop, Result<Progress, Closed>) {
         let (id, limits) = (self.handle.id, self.access.limits());
         let shares = self.access.is_granted() && !self.pins.take_everything(self.session.protocol);
-        let keeps_pin_alive = self.pins.has_identified();
+        let is_pinned = self.pins.any();
         let mut engine = self.handle.shared.lock();
         engine.begin_turn(id, self.wire.output.len(), input.len());
         if !std::sync::Arc::ptr_eq(&self.config, engine.config()) {
@@ -112,7 +112,7 @@ impl Client {
             if shares
                 && command.kind.is_shared()
                 && length <= largest
-                && !(keeps_pin_alive && command.kind == Kind::Echo)
+                && !(is_pinned && self.pins.claimant(command, engine.topology().is_cluster()).is_some())
             {
                 if !engine.submit(id, command) {
                     break if engine.was_intercepted(id) { Stop::At(Next::Alone) } else { Stop::Held };

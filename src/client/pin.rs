@@ -12,6 +12,7 @@ use super::pubsub::Confirmation;
 use super::routed::Watch;
 use super::transaction::Transaction;
 use super::{Client, Fail, Outcome};
+use crate::command::{Command, Kind};
 use crate::engine::{BACKLOG, Closed, Effect, Engine};
 use crate::resp::{Data, Encode, OwnedRequest, Protocol};
 use crate::upstream::{Connection, Login, NodeId, PoolKey};
@@ -86,9 +87,16 @@ impl Pins {
         self.transaction.is_some() || self.held.iter().any(takes)
     }
 
-    #[inline]
-    pub fn has_identified(&self) -> bool {
-        self.held.iter().any(|pin| pin.identified)
+    /// The pin that takes a command which a link could carry. A PING keeps the server's `timeout` from closing the
+    /// connection that stands for the client, and a subscriber's own messages have a fixed place among its replies.
+    pub fn claimant(&self, command: Command, is_cluster: bool) -> Option<NodeId> {
+        let publishes = || command.kind == Kind::Script || matches!(command.spec.name, "publish" | "spublish");
+        let claims = |pin: &&Pin| {
+            pin.sticky
+                || (pin.identified && command.kind == Kind::Echo)
+                || (!is_cluster && pin.is_subscribed() && publishes())
+        };
+        self.held.iter().find(claims).map(|pin| pin.key.node.id)
     }
 
     pub fn is_in_transaction(&self) -> bool {

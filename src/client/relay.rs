@@ -49,11 +49,10 @@ impl Client {
         if size as u64 > self.config.limits.request {
             return Err(Closed::RequestLimit.into());
         }
-        // A PING keeps the server's `timeout` from closing the connection that stands for the client.
-        let own = self.pinned_nodes(|pin| pin.sticky || (pin.identified && command.kind == Kind::Echo));
+        let own = self.pins.claimant(command, self.is_cluster());
         let placement = self.engine().place([command]);
-        match own.first() {
-            Some(&node) => self.relay(node, request).await,
+        match own {
+            Some(node) => self.relay(node, request).await,
             None if size > MAX_SHARED && !self.is_cluster() => self.relay(self.home(), request).await,
             None if size > MAX_SHARED && placement != Placement::Scattered => self.route(request).await,
             None => {

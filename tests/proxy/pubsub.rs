@@ -35,12 +35,18 @@ fn a_resp3_subscriber_runs_commands_and_sees_its_own_writes() {
     twins.proxy.warm(&mut reader.proxied, "GET k");
     subscriber.step("SUBSCRIBE c; GET k; SET k new; GET k");
     reader.step("GET k");
-    subscriber.send("PUBLISH c own");
-    // Which of the two comes first differs between versions of Redis.
-    let [mut got, mut expected] = [&mut subscriber.proxied, &mut subscriber.direct].map(|client| client.read_many(2));
-    [&mut got, &mut expected].into_iter().for_each(|frames| frames.sort_by_key(|frame| frame.raw()[0]));
-    assert_eq!(got, expected);
     subscriber.step("MULTI; INCR n; EXEC; GET n");
+}
+
+#[test]
+fn a_subscribers_own_message_has_the_place_among_its_replies_that_redis_gives_it() {
+    let twins = Twins::start();
+    let mut pair = twins.pair(3);
+    pair.step("SUBSCRIBE c");
+    for _ in 0..20 {
+        pair.send("PUBLISH c one; EVAL return(redis.call('PUBLISH','c','two')) 0; PING");
+        pair.expect(5);
+    }
 }
 
 #[test]
