@@ -66,6 +66,7 @@ pub async fn run(config: Config, flags: Flags) -> Result<()> {
     warm::save(&shared);
     shared.lock().drain();
     let grace = shared.lock().config().shutdown.grace;
+    let stopping_since = tokio::time::Instant::now();
     let drained = async {
         while metrics.connections.get() > 0 {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -74,6 +75,7 @@ pub async fn run(config: Config, flags: Flags) -> Result<()> {
     if tokio::time::timeout(grace, drained).await.is_err() {
         warn!(clients = metrics.connections.get(), "closing the clients that were still busy");
     }
+    engine::finish_errands(&shared, grace.saturating_sub(stopping_since.elapsed())).await;
     Ok(())
 }
 

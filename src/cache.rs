@@ -191,9 +191,13 @@ impl Cache {
         }
     }
 
-    /// The scope and the arguments of the read that an entry answers.
-    pub fn read_of(&self, hash: u64) -> Option<(u32, &[u8])> {
-        self.entries.find(hash, |entry| entry.hash == hash).map(Entry::read)
+    pub fn entry(&self, hash: u64) -> Option<&Entry> {
+        self.entries.find(hash, |entry| entry.hash == hash)
+    }
+
+    /// The entries that have a reply and that nothing has ended.
+    pub fn standing(&self, now: Time) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(move |entry| entry.deadline > now && !self.is_flushed(entry))
     }
 
     /// Whether nothing has outdated a fetch since it began.

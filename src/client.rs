@@ -6,7 +6,9 @@ mod batch;
 mod facade;
 mod fan_out;
 mod guarded;
+mod invalidate;
 mod keyspace;
+mod locks;
 mod nearcache;
 mod opaque;
 mod pin;
@@ -56,6 +58,7 @@ struct Client {
     session: Session,
     pins: Pins,
     held: guarded::Held,
+    locks: Vec<locks::Kept>,
 }
 
 /// Why a command that runs by itself has no ordinary reply.
@@ -110,8 +113,17 @@ pub async fn serve(shared: Arc<Shared>, stream: Stream, arrival: Arrival) {
         (engine.config().clone(), Access::initial(&engine, handle.id, arrival), engine.own_login())
     };
     let (wire, session) = (Wire::new(stream), Session::new(login));
-    let mut client =
-        Client { handle, config, arrival, wire, access, session, pins: Pins::default(), held: Default::default() };
+    let mut client = Client {
+        handle,
+        config,
+        arrival,
+        wire,
+        access,
+        session,
+        pins: Pins::default(),
+        held: Default::default(),
+        locks: Vec::new(),
+    };
     let closed = loop {
         // The rare paths are boxed, so that an idle client holds no room for them.
         let outcome = match poll_fn(|cx| client.poll_batches(cx)).await {
@@ -225,5 +237,6 @@ impl Client {
             self.wire.finish(self.config.upstream.timeout).await;
         }
         self.give_up_leases().await;
+        self.release_locks().await;
     }
 }

@@ -1,10 +1,12 @@
 //! Settings: what an operator can choose, and the defaults.
 //! Flags override `NEARCACHE_SECTION__KEY` variables, which override the file.
 
+mod allow;
 mod cache;
 mod lifecycle;
 mod limits;
 mod listen;
+mod locks;
 mod log;
 mod pattern;
 mod rule;
@@ -24,10 +26,12 @@ use std::thread::available_parallelism;
 use anyhow::Result;
 use serde::Deserialize;
 
-pub use self::cache::{Cache, Consistency};
+pub use self::allow::Allow;
+pub use self::cache::{Cache, Coherence, Consistency};
 pub use self::lifecycle::{Shutdown, Warm};
 pub use self::limits::Limits;
 pub use self::listen::{Address, Admin, Listen, Mode};
+pub use self::locks::Locks;
 pub use self::log::{Format, Log};
 pub use self::pattern::Pattern;
 pub use self::rule::{ReadFrom, Rule};
@@ -47,6 +51,7 @@ pub struct Config {
     pub upstream: Upstream,
     pub cache: Cache,
     pub limits: Limits,
+    pub locks: Locks,
     pub warm: Warm,
     pub shutdown: Shutdown,
     pub log: Log,
@@ -64,6 +69,7 @@ impl Default for Config {
             upstream: Upstream::default(),
             cache: Cache::default(),
             limits: Limits::default(),
+            locks: Locks::default(),
             warm: Warm::default(),
             shutdown: Shutdown::default(),
             log: Log::default(),
@@ -116,6 +122,9 @@ impl Config {
             keep("listen.addresses", &mut self.listen.addresses, &running.listen.addresses),
             keep("listen.mode", &mut self.listen.mode, &running.listen.mode),
             keep("admin.address", &mut self.admin, &running.admin),
+            keep("cache.coherence", &mut self.cache.coherence, &running.cache.coherence),
+            keep("cache.channel", &mut self.cache.channel, &running.cache.channel),
+            keep("locks.nodes", &mut self.locks, &running.locks),
             keep("log", &mut self.log, &running.log),
             is_elsewhere.then(|| keep("upstream.url", &mut self.upstream, &running.upstream)).flatten(),
         ];
@@ -127,9 +136,15 @@ impl Config {
         self.listen.check()?;
         self.upstream.check()?;
         self.cache.check()?;
+        self.locks.check()?;
         for (index, rule) in self.rules.iter().enumerate() {
             value::count_within(&format!("rule[{index}].copies"), rule.copies, 0..=64)?;
             rule.check_guards(index)?;
+            let needs_tracking = rule.copies > 0 || rule.consistency == Some(Consistency::Strict);
+            anyhow::ensure!(
+                !needs_tracking || self.cache.coherence == Coherence::Tracking,
+                "`rule[{index}]` has copies or strict consistency, which `cache.coherence = \"pubsub\"` can't give"
+            );
         }
         self.limits.check()
     }

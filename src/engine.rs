@@ -11,6 +11,7 @@ mod handle;
 mod identity;
 pub mod lease;
 mod link;
+pub mod lock;
 mod mget;
 mod nodes;
 mod notable;
@@ -40,7 +41,7 @@ use smallvec::SmallVec;
 pub use self::driver::run;
 pub use self::effect::Effect;
 use self::fetch::Fetch;
-pub use self::guard::{Intercept, Watch};
+pub use self::guard::{Intercept, Watch, finish_errands, is_unavailable};
 pub use self::handle::{Closed, Handle, Progress};
 use self::identity::Identity;
 pub use self::link::Carrier;
@@ -75,6 +76,7 @@ pub struct Shared {
     /// Held while a new connection checks that Redis still admits clients without AUTH.
     pub anonymous_probe: tokio::sync::Mutex<()>,
     upstream_changed: tokio::sync::Notify,
+    lock_nodes: std::sync::OnceLock<lock::Nodes>,
 }
 
 pub struct Engine {
@@ -122,8 +124,8 @@ pub struct Engine {
 impl Shared {
     pub fn new(config: Config, dialer: Dialer, metrics: Arc<Metrics>, clock: fn() -> Time) -> Arc<Self> {
         let engine = Mutex::new(Engine::new(config, metrics.clone()));
-        let (pool, anonymous_probe, upstream_changed) = Default::default();
-        let shared = Self { engine, clock, dialer, pool, metrics, upstream_changed, anonymous_probe };
+        let (pool, anonymous_probe, upstream_changed, lock_nodes) = Default::default();
+        let shared = Self { engine, clock, dialer, pool, metrics, upstream_changed, lock_nodes, anonymous_probe };
         shared.lock().open_own_identity();
         Arc::new(shared)
     }

@@ -1,9 +1,11 @@
 //! The decisions of the rules that shield a database. Time and randomness are arguments.
 
 mod loads;
+mod pace;
 pub mod ttl;
 
 pub use self::loads::{Claim, LoadKey, Loads, REMEMBERED_LEASES, Token};
+pub use self::pace::Pace;
 use crate::command::Command;
 use crate::resp::{self, Request};
 

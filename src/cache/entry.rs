@@ -24,6 +24,7 @@ pub struct Origin {
     pub consistency: Consistency,
 }
 
+#[derive(Clone)]
 pub struct Entry {
     pub(super) hash: u64,
     /// The hashes of its keys, the read's arguments, then the reply.
@@ -34,6 +35,8 @@ pub struct Entry {
     scope: u32,
     pub(super) era: u32,
     fetch: u32,
+    /// The milliseconds from the deadline until its keys expire, as far as that fits.
+    spare: u32,
     args_length: u16,
     key_count: u8,
     /// Since it was last filled. Past the maximum it wraps to a number that still means "many".
@@ -56,6 +59,7 @@ impl Entry {
             scope: read.scope,
             era,
             fetch,
+            spare: 0,
             args_length: read.args.len() as u16,
             key_count: keys.len() as u8,
             hits: 0,
@@ -75,15 +79,16 @@ impl Entry {
     }
 
     #[inline]
-    pub(super) fn answers(&self, read: Read) -> bool {
+    pub fn answers(&self, read: Read) -> bool {
         self.scope == read.scope && self.data[self.args_start()..self.reply_start()] == *read.args
     }
 
-    pub(super) fn read(&self) -> (u32, &[u8]) {
+    /// The scope and the arguments of the read that it answers.
+    pub fn read(&self) -> (u32, &[u8]) {
         (self.scope, &self.data[self.args_start()..self.reply_start()])
     }
 
-    pub(super) fn keys(&self) -> impl Iterator<Item = KeyHash> {
+    pub fn keys(&self) -> impl Iterator<Item = KeyHash> {
         self.data[..self.args_start()].as_chunks().0.iter().map(|&bytes| KeyHash(u64::from_ne_bytes(bytes)))
     }
 
@@ -115,10 +120,16 @@ impl Entry {
         self.hits = self.hits.min(1);
         self.data = [&self.data[..self.reply_start()], reply].concat().into();
         (self.deadline, self.renewable) = (expires.min(too_old), too_old < expires);
+        self.spare = expires.since(self.deadline).as_millis().try_into().unwrap_or(u32::MAX);
+    }
+
+    /// No later than its keys expire.
+    pub fn expires(&self) -> Time {
+        self.deadline + std::time::Duration::from_millis(self.spare.into())
     }
 
     /// The memory that it takes, or 0 until it has a reply.
-    pub(super) fn weight(&self) -> u64 {
+    pub fn weight(&self) -> u64 {
         if self.data.len() == self.reply_start() {
             return 0;
         }

@@ -74,7 +74,11 @@ impl Client {
             }
         };
         let Some(target) = target else { return true };
-        let admits = !shared.dialer.pinned(&target, Protocol::Resp3).await.is_err_and(|error| error.wants_auth());
+        let dialed = shared.dialer.pinned(&target, Protocol::Resp3).await;
+        let admits = !dialed.as_ref().is_err_and(DialError::wants_auth);
+        if dialed.is_ok() || !admits {
+            shared.lock().note_anonymous(admits);
+        }
         if admits {
             shared.lock().trust_anonymous();
         }

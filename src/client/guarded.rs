@@ -3,6 +3,7 @@
 mod backfill;
 mod leases;
 mod read;
+mod shelter;
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -10,7 +11,7 @@ use std::task::Poll;
 
 pub(super) use self::leases::Held;
 use super::{Client, Outcome};
-use crate::command::Command;
+use crate::command::{Command, Kind};
 use crate::config::{Config, Rule};
 use crate::engine::{Closed, Intercept};
 use crate::resp::OwnedRequest;
@@ -30,7 +31,7 @@ impl Client {
         let is_pinned = self.pins.take_everything(self.session.protocol) || !self.fits_a_link(command);
         match intercept {
             Some(Intercept::Read) if !is_pinned => {
-                let reads = self.gather(request, |next, _| matches!(next.spec.name, "get" | "mget"));
+                let reads = self.gather(request, |next, _| matches!(next.kind, Kind::Cached(_)));
                 self.guarded_reads(&reads).await
             }
             Some(Intercept::Backfill) if !is_pinned => {

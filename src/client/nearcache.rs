@@ -20,6 +20,12 @@ const HELP: &[&str] = &[
     "    Fetch the keys that match into the local tier, until it is nearly full. Return how many.",
     "PURGE",
     "    Drop every entry of this sidecar's local tier. Redis is not changed.",
+    "INVALIDATE <pattern>",
+    "    Delete the keys that match a glob from Redis, in paced batches, and return how many.",
+    "LOCK <name> <ttl-ms> [WAIT <ms>]",
+    "    Take a lock for as long as this connection lasts. Return its fencing token, or nil if it is held.",
+    "UNLOCK <name> <token>",
+    "    Release a lock. Return 1 if the token was its holder's, else 0.",
     "HELP",
     "    Print this help.",
 ];
@@ -34,6 +40,12 @@ impl Client {
                 out.extend_from_slice(OK);
             }
             (b"warm", 3) => _ = out.header(b':', self.warm(request.arg(2)).await?),
+            (b"invalidate", 3) => _ = out.header(b':', self.invalidate(request.arg(2)).await?),
+            (b"lock", 4 | 6) => match self.lock(request).await? {
+                Some(token) => _ = out.header(b':', token),
+                None => out.extend_from_slice(b"_\r\n"),
+            },
+            (b"unlock", 4) => _ = out.header(b':', u8::from(self.unlock(request.arg(2), request.arg(3)).await?)),
             (b"help", 2) => {
                 out.array(HELP.len());
                 HELP.iter().for_each(|line| out.extend(format!("+{line}\r\n").bytes()));
@@ -59,7 +71,10 @@ impl Client {
                 out.array(rows.len());
                 rows.iter().for_each(|row| _ = out.array(2).bulk(&row.key).header(b':', row.amount as u64));
             }
-            (b"stats" | b"warm" | b"purge" | b"help" | b"hotkeys" | b"bigkeys", _) => {
+            (
+                b"invalidate" | b"lock" | b"unlock" | b"stats" | b"warm" | b"purge" | b"help" | b"hotkeys" | b"bigkeys",
+                _,
+            ) => {
                 return Err(Fail::arity(&format!("nearcache|{}", name.escape_ascii())));
             }
             _ => {

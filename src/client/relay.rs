@@ -156,6 +156,7 @@ impl Client {
         let mut engine = self.handle.shared.lock();
         engine.after(&sent.effect, node, reply.as_deref().unwrap_or_default());
         let reply = reply?;
+        engine.repeat_deletes(self.handle.id, &sent.effect, &reply);
         if reply.len() >= hot::BIG {
             engine.note_reply(self.handle.id, command, &reply);
         }

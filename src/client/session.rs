@@ -177,6 +177,7 @@ impl Client {
             return Err(Fail::arity("reset"));
         }
         self.give_up_pins();
+        self.locks.clear();
         let (id, mut engine) = (self.handle.id, self.handle.shared.lock());
         self.session =
             Session { library: std::mem::take(&mut self.session.library), ..Session::new(engine.own_login()) };

@@ -31,6 +31,19 @@ pub struct Cache {
     /// How long a copy of a hot key lasts, counted from when its keeper read the real key.
     #[serde(deserialize_with = "value::duration")]
     pub copy_lifetime: Duration,
+    pub coherence: Coherence,
+    /// Where writes are announced, with `Coherence::Pubsub`.
+    pub channel: String,
+}
+
+/// How the sidecar learns of other clients' writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(variant_identifier, rename_all = "lowercase")]
+pub enum Coherence {
+    /// Redis announces every change.
+    Tracking,
+    /// Writers announce their own, and the others go unseen until `max_age`.
+    Pubsub,
 }
 
 /// How fresh a hit must be. The strictest sorts first.
@@ -56,12 +69,19 @@ impl Default for Cache {
             consistency: Consistency::default(),
             shadow: false,
             copy_lifetime: Duration::from_secs(1),
+            coherence: Coherence::Tracking,
+            channel: "nearcache:invalidate".into(),
         }
     }
 }
 
 impl Cache {
     pub(super) fn check(&self) -> Result<()> {
+        anyhow::ensure!(!self.channel.is_empty(), "`cache.channel` is empty");
+        anyhow::ensure!(
+            self.consistency != Consistency::Strict || self.coherence == Coherence::Tracking,
+            "`cache.consistency` is strict, which `cache.coherence = \"pubsub\"` can't give"
+        );
         if self.max_memory != 0 {
             value::size_within("cache.max_memory", self.max_memory, 64 * KIB..=TIB)?;
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{Consistency, Pattern, value};
+use super::{Allow, Consistency, Pattern, value};
 
 /// The lease of a rule that needs one and names none.
 const IMPLIED_LEASE: Duration = Duration::from_secs(2);
@@ -49,6 +49,25 @@ pub struct Rule {
     /// The largest fraction by which a TTL is lengthened at random.
     #[serde(default)]
     pub ttl_jitter: f64,
+    /// How long after a DEL it is sent again.
+    #[serde(default, deserialize_with = "value::duration")]
+    pub double_delete: Duration,
+    /// For how long into an outage the last replies are served.
+    #[serde(default, deserialize_with = "value::duration")]
+    pub serve_stale: Duration,
+    /// The value for a GET or MGET that Redis can't answer or that is turned away.
+    pub fallback: Option<String>,
+    /// The most nils a second that this sidecar gives for these keys.
+    #[serde(default)]
+    pub miss_rate: u32,
+    /// How long a nil may wait for its turn before the read is turned away.
+    #[serde(default = "miss_wait", deserialize_with = "value::duration")]
+    pub miss_wait: Duration,
+    /// Reads of keys that don't fit this are turned away.
+    pub allow: Option<Allow>,
+    /// Whether every read is turned away, to a stale reply or the fallback.
+    #[serde(default)]
+    pub degrade: bool,
 }
 
 /// Which node of a shard answers reads.
@@ -77,6 +96,13 @@ impl Rule {
             stale_for: Duration::ZERO,
             refresh_ahead: Duration::ZERO,
             ttl_jitter: 0.0,
+            double_delete: Duration::ZERO,
+            serve_stale: Duration::ZERO,
+            fallback: None,
+            miss_rate: 0,
+            miss_wait: miss_wait(),
+            allow: None,
+            degrade: false,
         }
     }
 
@@ -92,12 +118,21 @@ impl Rule {
 
     /// Whether a GET or MGET may be told anything but what Redis has. If so, no nil is served from the local tier.
     pub fn guards_nils(&self) -> bool {
-        self.lease().is_some()
+        self.miss_rate > 0 || self.lease().is_some()
+    }
+
+    pub fn covers_outages(&self) -> bool {
+        !self.serve_stale.is_zero() || self.fallback.is_some()
+    }
+
+    pub fn allows(&self, key: &[u8]) -> bool {
+        self.allow.as_ref().is_none_or(|allow| allow.admits(key))
     }
 
     /// Whether commands that are no hits need more than forwarding.
     pub fn has_guards(&self) -> bool {
-        self.guards_nils() || self.ttl_jitter > 0.0
+        let shelters = self.covers_outages() || self.degrade || self.allow.is_some();
+        shelters || !self.double_delete.is_zero() || self.guards_nils() || self.ttl_jitter > 0.0
     }
 
     pub(super) fn check_guards(&self, index: usize) -> Result<()> {
@@ -106,6 +141,9 @@ impl Rule {
             ("lease", self.lease, value::HOUR),
             ("stale_for", self.stale_for, year),
             ("refresh_ahead", self.refresh_ahead, year),
+            ("double_delete", self.double_delete, value::HOUR),
+            ("serve_stale", self.serve_stale, 24 * value::HOUR),
+            ("miss_wait", self.miss_wait, value::HOUR),
         ] {
             if !duration.is_zero() {
                 value::duration_within(&format!("rule[{index}].{key}"), duration, value::MILLISECOND..=most)?;
@@ -119,6 +157,10 @@ impl Rule {
         );
         Ok(())
     }
+}
+
+fn miss_wait() -> Duration {
+    Duration::from_secs(1)
 }
 
 fn hot_above() -> u64 {

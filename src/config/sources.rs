@@ -11,9 +11,9 @@ use config::{ConfigError, File, FileFormat, Value};
 use super::Config;
 
 const PREFIX: &str = "NEARCACHE_";
-const SECTIONS: [&str; 8] = ["warm", "shutdown", "listen", "admin", "upstream", "cache", "limits", "log"];
+const SECTIONS: [&str; 9] = ["locks", "warm", "shutdown", "listen", "admin", "upstream", "cache", "limits", "log"];
 /// Keys whose variables are comma-separated. Any other value stays whole, as a password must.
-const LISTS: [&str; 2] = ["warm.keys", "listen.addresses"];
+const LISTS: [&str; 3] = ["locks.nodes", "warm.keys", "listen.addresses"];
 
 /// The command-line flags that every subcommand takes.
 #[derive(Clone, Default, clap::Args)]
@@ -70,6 +70,10 @@ pub(super) fn merge(flags: &Flags, env: impl IntoIterator<Item = (String, String
     for setting in from_variables(env)?.into_iter().chain(from_flags(flags)) {
         setting.check().context(setting.origin)?;
         builder = builder.set_override(setting.key, setting.value)?;
+    }
+    // Unannounced writes show only when an entry ends, so entries end sooner.
+    if builder.build_cloned()?.get_string("cache.coherence").is_ok_and(|coherence| coherence == "pubsub") {
+        builder = builder.set_default("cache.max_age", "5s")?;
     }
     Ok(builder.build()?.try_deserialize()?)
 }

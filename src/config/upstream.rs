@@ -29,6 +29,9 @@ pub struct Upstream {
     /// A link that owes replies and stays silent this long is closed.
     #[serde(deserialize_with = "value::duration")]
     pub timeout: Duration,
+    /// After a node has owed replies for this long, its commands fail at once. Zero turns this off.
+    #[serde(deserialize_with = "value::duration")]
+    pub breaker: Duration,
     pub tls: Tls,
 }
 
@@ -57,6 +60,7 @@ impl Default for Upstream {
             sentinel_password_file: None,
             connect_timeout: Duration::from_secs(2),
             timeout: Duration::from_secs(10),
+            breaker: Duration::ZERO,
             tls: Tls::default(),
         }
     }
@@ -104,6 +108,8 @@ impl Upstream {
             self.url.tls || self.tls == Tls::default(),
             "`upstream.tls` is set, but `upstream.url` would connect without TLS: use rediss://"
         );
+        let is_sooner = self.breaker < self.timeout;
+        ensure!(is_sooner || self.breaker.is_zero(), "`upstream.breaker` must be shorter than `upstream.timeout`");
         value::duration_within("upstream.connect_timeout", self.connect_timeout, MILLISECOND..=HOUR)?;
         value::duration_within("upstream.timeout", self.timeout, MILLISECOND..=HOUR)
     }

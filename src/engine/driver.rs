@@ -36,7 +36,8 @@ pub async fn run(shared: Arc<Shared>) {
             }
         }
     };
-    tokio::join!(tick(&shared), respond(&shared), follow_sentinels);
+    tokio::spawn(super::guard::run_errands(shared.clone()));
+    tokio::join!(tick(&shared), respond(&shared), super::guard::listen(&shared), follow_sentinels);
 }
 
 async fn tick(shared: &Shared) {

@@ -1,5 +1,6 @@
 //! What a command does to the local tier and to other reads, on whichever connection it runs.
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::Engine;
@@ -69,6 +70,8 @@ pub struct Effect {
     pub(super) traits: Traits,
     written: SmallVec<[KeyHash; 2]>,
     copied: Vec<Written>,
+    pub(super) deleted_twice: Vec<Bytes>,
+    pub(super) announced: Vec<Bytes>,
 }
 
 impl Effect {
@@ -94,6 +97,8 @@ impl Effect {
         self.traits.merge(other.traits);
         self.written.extend(other.written);
         self.copied.extend(other.copied);
+        self.deleted_twice.extend(other.deleted_twice);
+        self.announced.extend(other.announced);
     }
 }
 
@@ -114,18 +119,31 @@ impl Engine {
         let traits = self.traits(command);
         let written = command.keys().filter(|_| traits.writes).map(|key| self.cache.key(key)).collect();
         let copied = (self.copies.enabled && traits.writes).then(|| self.written_by(command, traits.unnamed_keys));
-        Effect { traits, written, copied: copied.unwrap_or_default() }
+        let announced = if traits.writes && self.announces() { self.names_to_announce(command) } else { Vec::new() };
+        Effect {
+            traits,
+            written,
+            copied: copied.unwrap_or_default(),
+            deleted_twice: self.deleted_twice(command),
+            announced,
+        }
     }
 
     /// Applies an effect as its command is sent.
     pub fn before(&mut self, effect: &Effect) {
-        effect.written.iter().for_each(|&key| self.invalidate(key, None));
+        for &key in &effect.written {
+            self.invalidate(key, None);
+            self.guards.stale.forget(key);
+        }
         effect.copied.iter().for_each(|&written| self.avoid_copies(written));
     }
 
     /// Applies an effect before the reply of a pinned connection is released.
     pub fn after(&mut self, effect: &Effect, node: NodeId, reply: &[u8]) {
         self.before(effect);
+        if self.announces() {
+            self.announce(effect);
+        }
         if effect.traits.flushes {
             self.purge();
             self.anonymous_at = Default::default();
@@ -166,6 +184,7 @@ impl Engine {
     pub fn purge(&mut self) {
         self.cache.flush();
         self.guards.watches.ring_all();
+        self.guards.stale = Default::default();
         self.identities.iter_mut().for_each(|(_, identity)| identity.sharing = Default::default());
         self.metrics.flushes.inc();
     }

@@ -144,7 +144,9 @@ impl Engine {
 
     pub(super) fn track(&mut self, fetch: u32, fill: u32, key: &[u8], link: LinkId) {
         const CACHING: &[u8] = b"*3\r\n$6\r\nCLIENT\r\n$7\r\nCACHING\r\n$3\r\nYES\r\n";
-        self.enqueue(link, Expect::Fetch(fetch, Step::Caching(fill))).extend_from_slice(CACHING);
+        if !self.announces() {
+            self.enqueue(link, Expect::Fetch(fetch, Step::Caching(fill))).extend_from_slice(CACHING);
+        }
         self.request(link, &[b"PTTL", key], Expect::Fetch(fetch, Step::KeyTtl(fill)));
     }
 

@@ -4,20 +4,29 @@
 //! Only batches are intercepted: whatever a `Handle` asks goes straight on. Writes that need no answer from Redis
 //! stay in the batch, behind a hidden command that voids their keys' leases.
 
+mod announce;
+mod breaker;
+mod errands;
 mod rewrite;
+mod stale;
 mod watch;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
+pub(super) use self::announce::listen;
+pub use self::errands::finish_errands;
+pub(super) use self::errands::run_errands;
+pub use self::stale::is_unavailable;
 pub use self::watch::Watch;
 use self::watch::Watches;
 use super::effect::Traits;
 use super::queue::{NO_SLOT, Op, Role};
 use super::{Engine, QueueId, lease};
 use crate::clock::Time;
-use crate::command::{Command, GET, MGET};
+use crate::command::{Command, GET, Kind, MGET};
 use crate::config::Rule;
-use crate::guard::{LoadKey, Loads, Write};
+use crate::guard::{LoadKey, Loads, Pace, Write};
 use crate::resp::{self, Shape};
 use crate::upstream::slot_of;
 
@@ -25,6 +34,14 @@ use crate::upstream::slot_of;
 pub(super) struct Guards {
     loads: Loads,
     pub(super) watches: Watches,
+    errands: errands::Errands,
+    breakers: breaker::Breakers,
+    pub(super) stale: stale::Stale,
+    /// By the rule's pattern, so that a reload keeps them.
+    paces: HashMap<String, Pace>,
+    is_subscribed: bool,
+    /// What Redis last said to a new connection without AUTH.
+    admits_anonymous: bool,
 }
 
 /// How far the command at the head of a client's input has come.
@@ -51,8 +68,13 @@ impl Engine {
         if !self.rules.has_guards() || !command.has_valid_arity() {
             return None;
         }
-        if command.spec.id == GET.id || command.spec.id == MGET.id {
-            let is_guarded = command.keys().any(|key| self.rules.find(key).is_some_and(Rule::guards_nils));
+        if matches!(command.kind, Kind::Cached(_)) {
+            let is_get = command.spec.id == GET.id || command.spec.id == MGET.id;
+            let has_a_say = |rule: &Rule, key| {
+                let for_gets = is_get && (rule.guards_nils() || rule.covers_outages());
+                for_gets || rule.degrade || !rule.serve_stale.is_zero() || !rule.allows(key)
+            };
+            let is_guarded = command.keys().any(|key| self.rules.find(key).is_some_and(|rule| has_a_say(rule, key)));
             return (is_guarded && !self.queues[id].bypass).then_some(Intercept::Read);
         }
         let is_loading = |key| self.guards.loads.is_open(self.load_key(id, key), self.now);
@@ -66,7 +88,9 @@ impl Engine {
 
     /// Whether a write has more to it than `rewrite`, so that a transaction can't just pass it on.
     pub fn guards_write(&self, command: Command) -> bool {
-        self.rules.has_guards() && Write::of(command).is_some() && self.leased_keys(command).next().is_some()
+        self.rules.has_guards()
+            && Write::of(command).is_some()
+            && (self.leased_keys(command).next().is_some() || !self.deleted_twice(command).is_empty())
     }
 
     pub(super) fn submit_guarded(&mut self, id: QueueId, command: Command) -> bool {
@@ -79,6 +103,13 @@ impl Engine {
         }
         self.queues[id].passage.is_past_guards = true;
         let taken = self.submit(id, command);
+        if taken && self.traits(command).writes {
+            command.keys().for_each(|key| self.guards.stale.forget(self.cache.key(key)));
+            // Even a DEL that fails is repeated, since the application has changed its database by now.
+            if !self.queues[id].is_own {
+                self.delete_later(id, &self.deleted_twice(command));
+            }
+        }
         let passage = &mut self.queues[id].passage;
         (passage.is_past_guards, passage.has_voided) = (false, !taken && Write::of(command).is_some());
         taken
@@ -121,10 +152,11 @@ impl Engine {
 
     /// Until when the reply that fills an entry may hit, if the key `expires` then.
     /// A nil that a rule guards never does, and a value only until someone has to rebuild it.
-    pub(super) fn guarded_expiry(&self, hash: u64, reply: &[u8], expires: Time) -> Time {
-        let read = self.cache.read_of(hash).filter(|&(scope, _)| scope as u16 & 0x3ff == GET.id);
-        let Some(key) = read.map(|(_, args)| resp::text(args)) else { return expires };
-        match self.rules.find(key) {
+    pub(super) fn guarded_expiry(&mut self, hash: u64, reply: &[u8], expires: Time) -> Time {
+        let Some(entry) = self.cache.entry(hash) else { return expires };
+        self.guards.stale.forget_link(entry.origin.link as usize);
+        let (scope, key) = (entry.read().0, resp::text(entry.read().1));
+        match self.rules.find(key).filter(|_| scope as u16 & 0x3ff == GET.id) {
             Some(rule) if resp::is_null(reply) && rule.guards_nils() => Time::ZERO,
             Some(rule) if expires != Time::NEVER && rule.rebuild_within() > Duration::ZERO => {
                 let rebuilt_by = self.guards.watches.busy_until(self.cache.key(key));
@@ -134,8 +166,28 @@ impl Engine {
         }
     }
 
+    /// The delay until a nil's turn under its rule's `miss_rate`, unless that is longer than `patience`.
+    pub fn book_miss(&mut self, rule: &Rule, patience: Duration) -> Option<Duration> {
+        self.guards.paces.entry(rule.pattern.to_string()).or_default().book(rule.miss_rate, patience, self.now)
+    }
+
+    /// Whether a client that has been let in may get answers that Redis has no part in. While Redis can't be
+    /// reached a client without AUTH is let in unjudged, so for that one Redis's last word counts.
+    pub fn is_authenticated(&self, id: QueueId) -> bool {
+        self.identities[self.queues[id].identity as usize].login.credentials.is_some()
+            || self.config.listen.password.is_some()
+            || self.config.upstream.credentials().is_some()
+            || self.guards.admits_anonymous
+    }
+
+    pub fn note_anonymous(&mut self, is_admitted: bool) {
+        self.guards.admits_anonymous = is_admitted;
+    }
+
     pub(super) fn sweep_guards(&mut self) {
         self.guards.loads.sweep(self.now);
         self.guards.watches.sweep(self.now);
+        self.guards.paces.retain(|_, pace| !pace.is_idle(self.now));
+        self.guards.stale.retain(|_, until| until > self.now);
     }
 }

@@ -106,6 +106,7 @@ impl Engine {
         self.links_where(|link| link.identity as usize == id).into_iter().for_each(|link| self.close_link(link));
         let identity = self.identities.remove(id);
         self.hot.forget_identity(id as u32);
+        self.guards.stale.retain(|entry, _| (entry.read().0 >> 11) as usize != id);
         self.logins.remove(&identity.login);
     }
 

@@ -100,6 +100,11 @@ pub fn record(key: &[u8]) -> Bytes {
     stored_name("load", slot_of(key), key)
 }
 
+/// A glob for the records of the keys that match a glob.
+pub fn records(pattern: &[u8]) -> Vec<u8> {
+    [super::OWN_PREFIX, b"load:1:{*}:", pattern].concat()
+}
+
 pub fn new_token() -> Token {
     Token(fastrand::u64(..))
 }

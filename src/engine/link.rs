@@ -172,8 +172,9 @@ impl Engine {
         }
         if self.identities[link.identity as usize].login.credentials.is_none() {
             self.anonymous_at = self.now;
+            self.note_anonymous(true);
         }
-        if !server.can_track() {
+        if !server.can_track() && !self.announces() {
             self.stop_caching(id, "old_server", b"key tracking needs Redis 6.2.7 or later");
         } else {
             self.links[id].uncached = None;
@@ -184,6 +185,9 @@ impl Engine {
 
     /// Fills may follow at once: each fails at its `CLIENT CACHING` if this does.
     pub(super) fn ask_to_track(&mut self, id: LinkId) {
+        if self.announces() {
+            return self.follow_channel(id);
+        }
         self.request(id, &[b"CLIENT", b"TRACKING", b"ON", b"OPTIN"], Expect::Tracking);
     }
 
@@ -206,6 +210,9 @@ impl Engine {
 
     /// An attempt to connect failed.
     pub(super) fn link_down(&mut self, id: LinkId, error: DialError) {
+        if error.wants_auth() {
+            self.note_anonymous(false);
+        }
         let link = &mut self.links[id];
         if !matches!(&link.state, LinkState::Down(known) if *known == error) {
             match link.identity {
@@ -228,6 +235,7 @@ impl Engine {
             return self.close_link(id);
         }
         self.links[id].state = LinkState::Connecting;
+        self.keep_stale(id);
         self.cache.flush_link(id as u32);
         self.reset_link(id);
     }
@@ -265,6 +273,9 @@ impl Engine {
                 if traits.writes {
                     queue.closed = Some(Closed::UpstreamLost);
                     self.invalidate_written(op);
+                    if self.announces() {
+                        self.announce_written(op);
+                    }
                     self.raise_floors(traits, node, None, &[]);
                 }
             }

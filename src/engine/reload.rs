@@ -22,7 +22,7 @@ impl Shared {
         });
         if old.rules != new.rules {
             engine.rules = Rules::new(&new.rules);
-            engine.purge();
+            engine.purge_for_rules();
             engine.avoid_copies(Written::Anything);
         }
         if old.upstream.credentials() != new.upstream.credentials() {

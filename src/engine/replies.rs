@@ -84,6 +84,9 @@ impl Engine {
         if traits.writes && (self.copies.enabled || (has_rivals && !self.cache.is_empty())) {
             self.invalidate_written(op);
         }
+        if traits.writes && self.announces() {
+            self.announce_written(op);
+        }
         self.raise_floors(traits, self.links[id].node.id, Some(id), &reply);
         if traits.unnamed_keys {
             self.await_own_invalidations(id);

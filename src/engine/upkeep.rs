@@ -49,6 +49,7 @@ impl Engine {
         self.hot.advance(self.now);
         self.review_copies();
         self.links_where(|_| true).into_iter().for_each(|id| self.tend(id));
+        self.review_breakers();
         if std::mem::take(&mut self.upkeep.doubts_topology) && self.topology.is_cluster() {
             self.poll_slots();
         }

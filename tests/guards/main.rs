@@ -7,5 +7,11 @@ mod support;
 mod fleet;
 
 mod backfill;
+mod deletes;
 mod leases;
+mod locks;
+mod outage;
+mod overload;
+mod pubsub;
+mod settings;
 mod ttls;

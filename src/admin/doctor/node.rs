@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::report::{Report, quoted};
 use super::{Session, health, text};
 use crate::clock::Time;
-use crate::config::{Config, Endpoint};
+use crate::config::{Coherence, Config, Endpoint};
 use crate::upstream::{DialError, Dialer, Server, Shard, Target, slot_of};
 
 pub async fn examine(config: &Config, dialer: &Dialer, shard: &Shard) -> Report {
@@ -19,7 +19,10 @@ pub async fn examine(config: &Config, dialer: &Dialer, shard: &Shard) -> Report 
             describe(config, &server, &mut report);
             let checks = async {
                 time_round_trips(config, &mut session, &mut report).await?;
-                try_tracking(config, &mut session, shard, &mut report).await?;
+                match config.cache.coherence {
+                    Coherence::Tracking => try_tracking(config, &mut session, shard, &mut report).await?,
+                    Coherence::Pubsub => report.note("tracking", "not used: a write that nobody announces is missed"),
+                }
                 health::examine(&mut session, &mut report).await
             };
             checks.await.unwrap_or_else(|error| lost(&mut report, &error));
@@ -112,7 +115,7 @@ fn describe(config: &Config, server: &Server, report: &mut Report) {
     }
     report.ok("credentials", format!("logged in as {}", user(config)));
     let version = server.version.iter().map(u32::to_string).collect::<Vec<_>>().join(".");
-    if server.can_track() {
+    if server.can_track() || config.cache.coherence == Coherence::Pubsub {
         report.ok("version", version);
     } else {
         let version = if version.is_empty() { "a server without RESP3".into() } else { version };
@@ -174,7 +177,7 @@ async fn try_tracking(
         let text = format!("caching needs commands that the user may not run: {}", denied.join(", "));
         report.problem("tracking", text, grant(config, &denied));
     } else if let Some(refusal) = refusal {
-        let remedy = "if this lasts, connect to a Redis that offers key tracking, with no other proxy between";
+        let remedy = "if this lasts, connect to a Redis that offers key tracking, or set cache.coherence = \"pubsub\"";
         report.problem("tracking", format!("the server refuses {refusal}"), remedy);
     } else {
         report.ok("tracking", "the user may track keys");

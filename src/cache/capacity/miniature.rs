@@ -34,7 +34,7 @@ impl Miniature {
     pub fn new(config: &config::Cache, size: f64, shift: u32) -> Self {
         let max_memory = (config.max_memory as f64 * size) as u64;
         Self {
-            admission: Admission::new(&config::Cache { max_memory, ..*config }, shift),
+            admission: Admission::new(&config::Cache { max_memory, ..config.clone() }, shift),
             misses: 0.0,
             policy: Policy::new(max_memory >> shift),
             seats: Default::default(),

@@ -56,7 +56,8 @@ impl Held {
 
 impl Cell<'_> {
     fn terms(&self) -> Option<Terms> {
-        let rule = self.rule.filter(|_| self.is_due || resp::is_null(&self.reply))?;
+        let rule =
+            self.rule.filter(|_| self.is_get() && !self.is_sheltered && (self.is_due || resp::is_null(&self.reply)))?;
         Some(Terms { lease: rule.lease()?, rebuild_within: rule.rebuild_within() })
     }
 }
@@ -113,7 +114,9 @@ impl Client {
         let count = |outcome| metrics.leases.with_label_values(&[outcome]).inc();
         for cell in cells {
             let (Some(terms), Some(attempt)) = (cell.terms(), &cell.attempt) else {
-                if claims.has_waited && cell.rule.is_some_and(|rule| rule.lease().is_some()) {
+                let is_value =
+                    cell.is_get() && !cell.is_sheltered && cell.reply.starts_with(b"$") && !resp::is_null(&cell.reply);
+                if claims.has_waited && is_value && cell.rule.is_some_and(|rule| rule.lease().is_some()) {
                     count("waited");
                 }
                 continue;
@@ -149,9 +152,12 @@ impl Client {
     pub(in crate::client) async fn give_up_leases(&mut self) {
         let mut held = std::mem::take(&mut self.held.0);
         held.retain(|holding| holding.load.0 == self.session.login.database && holding.stands(&mut self.engine()));
-        if !held.is_empty() {
-            let leases: Vec<_> = held.iter().map(|holding| (&holding.key[..], holding.holder)).collect();
-            _ = timeout(self.config.upstream.connect_timeout, lease::release(&mut self.handle.twin(), &leases)).await;
+        self.release_leases(&held.iter().map(|holding| (&holding.key[..], holding.holder)).collect::<Vec<_>>()).await;
+    }
+
+    pub(super) async fn release_leases(&self, leases: &[(&[u8], Token)]) {
+        if !leases.is_empty() {
+            _ = timeout(self.config.upstream.connect_timeout, lease::release(&mut self.handle.twin(), leases)).await;
         }
     }
 }

@@ -70,7 +70,7 @@ impl Engine {
     /// Watches keys of one slot. Whatever the handle asks about them next is answered after tracking has begun.
     pub fn watch(&mut self, id: QueueId, keys: &[&[u8]]) -> Watch {
         let link = self.link_to(self.queues[id].identity, self.owner(id, slot_of(keys[0])));
-        let is_tracked = self.links[link].is_up() && self.links[link].uncached.is_none();
+        let is_tracked = self.links[link].is_up() && self.links[link].uncached.is_none() && !self.announces();
         if is_tracked {
             self.request(link, &[b"CLIENT", b"CACHING", b"YES"], Expect::Nothing);
             self.request(link, &[&[&b"EXISTS"[..]], keys].concat(), Expect::Nothing);
