@@ -3,6 +3,8 @@
 use super::reply::{frames, token};
 use super::{Encode, elements};
 
+const PAIR: &[u8] = b"*2\r\n";
+
 /// How a command's RESP2 reply differs from a mapping of its RESP3 types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Shape {
@@ -21,10 +23,10 @@ pub enum Shape {
 pub fn downgrade(frame: &[u8], shape: Shape, out: &mut Vec<u8>) {
     let Some(head) = token(frame, 0) else { return };
     match (shape, head.marker) {
-        (Shape::Pairs, b'*') if frame[head.end..].starts_with(b"*2\r\n") => {
+        (Shape::Pairs, b'*') if elements(frame).all(|element| element.starts_with(PAIR)) => {
             out.header(b'*', head.children * 2);
             for pair in elements(frame) {
-                map_types(pair.strip_prefix(b"*2\r\n").unwrap_or(pair), shape, out);
+                map_types(&pair[PAIR.len()..], shape, out);
             }
         }
         (Shape::Streams, b'%') => {

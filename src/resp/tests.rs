@@ -96,3 +96,9 @@ fn inline_and_oddly_ended_requests_become_canonical() {
 fn attributes_are_dropped_for_resp2() {
     assert_eq!(Protocol::Resp2.render(b"*1\r\n|1\r\n+a\r\n*1\r\n:1\r\n#f\r\n", Shape::Plain), b"*1\r\n:0\r\n");
 }
+
+#[test]
+fn an_array_that_only_starts_with_a_pair_is_not_flattened() {
+    let reply = b"*2\r\n*2\r\n:1\r\n:2\r\n:3\r\n";
+    assert_eq!(Protocol::Resp2.render(reply, Shape::Pairs), reply);
+}

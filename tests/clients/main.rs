@@ -80,6 +80,7 @@ programs! {
     predis_works: "php php/predis.php", BOTH_MODES, shares_links;
     redis_rb_works: "ruby ruby/client.rb", BOTH_MODES, shares_links;
     redigo_works: "./redigo", BOTH_MODES, shares_links;
+    jedis_works: "java Main", BOTH_MODES, shares_links;
     celery_runs_each_task_once: "venv/bin/python python/tasks.py", &["standalone"], |_| ();
     bullmq_runs_each_job_once: "node node/out/bullmq.js", BOTH_MODES, |_| ();
     django_caches_pages_and_sessions: "venv/bin/python python/django_cache.py", &["standalone"], uses_the_cache;
