@@ -77,7 +77,7 @@ impl Engine {
             let is_guarded = command.keys().any(|key| self.rules.find(key).is_some_and(|rule| has_a_say(rule, key)));
             return (is_guarded && !self.queues[id].bypass).then_some(Intercept::Read);
         }
-        let is_loading = |key| self.guards.loads.is_open(self.load_key(id, key), self.now);
+        let is_loading = |key| self.guards.loads.may_end(self.load_key(id, key), id, self.now);
         (Write::of(command)?.can_backfill() && command.keys().any(is_loading)).then_some(Intercept::Backfill)
     }
 
@@ -135,6 +135,7 @@ impl Engine {
             }
         }
         for (key, slot, link) in voids {
+            self.guards.loads.void(self.load_key(id, key), self.now);
             let void = resp::command(&[b"DEL", &lease::record(key)]);
             let op = self.push(id, Op::new(Role::Hidden, Traits::default(), Shape::Plain, slot), &void, link);
             self.forward(op, link, &void, 1);

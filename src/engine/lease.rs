@@ -7,6 +7,7 @@
 //! Each key has a record in its slot, a hash. `generation` names the loads since the key was last deleted: voiding
 //! deletes the record, so that the next nil starts another. `holder` and `ends` are the lease, on Redis's clock.
 //! A lease that lapses with the key still missing marks it as absent, and nobody waits until it is stored or deleted.
+//! So does the second holder in a row to leave without storing, of which `left` marks the first.
 
 use std::time::Duration;
 
@@ -40,6 +41,11 @@ const RELEASE: &str = "--nearcache:peek
 if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then return 0 end
 return redis.call('HDEL', KEYS[1], 'holder')";
 
+const ABANDON: &str = "--nearcache:peek
+if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then return 0 end
+if redis.call('HSET', KEYS[1], 'left', 1) == 0 then return redis.call('HSET', KEYS[1], 'ends', 0) end
+return redis.call('HDEL', KEYS[1], 'holder')";
+
 /// Keys: each key, then its record. Arguments: whether to count, what a late write does, the TTL within which a
 /// key counts as absent, each key's generation (`*` for a write that is no backfill) and holder, then the command.
 const BACKFILL: &str = "--nearcache:store
@@ -48,7 +54,7 @@ for i = 1, #KEYS, 2 do
   local key, record, generation = KEYS[i], KEYS[i + 1], ARGV[i + 3]
   local current, holder = unpack(redis.call('HMGET', record, 'generation', 'holder'))
   local is_late = generation ~= '*' and generation ~= current
-  if holder and (not is_late or holder == ARGV[i + 4]) then redis.call('HDEL', record, 'holder') end
+  if holder and (not is_late or holder == ARGV[i + 4]) then redis.call('HDEL', record, 'holder', 'left') end
   if is_late and ARGV[2] ~= 'evict' then
     reply = ARGV[2] == 'zero' and 0
   else
@@ -165,7 +171,17 @@ pub async fn take(handle: &mut Handle, key: &[u8], terms: Terms) -> Result<Attem
 
 /// Lets the next waiter have each of these leases.
 pub async fn release(handle: &mut Handle, leases: &[(&[u8], Token)]) -> Result<(), Closed> {
-    let request = |&(key, holder): &(&[u8], Token)| script(RELEASE, &[&record(key)], [holder.to_string().as_bytes()]);
+    end_with(RELEASE, handle, leases).await
+}
+
+/// Like `release`, for a holder that has gone. Callers who connect for one request each would otherwise queue for a
+/// key that never exists, so only one heir is tried.
+pub async fn abandon(handle: &mut Handle, leases: &[(&[u8], Token)]) -> Result<(), Closed> {
+    end_with(ABANDON, handle, leases).await
+}
+
+async fn end_with(source: &str, handle: &mut Handle, leases: &[(&[u8], Token)]) -> Result<(), Closed> {
+    let request = |&(key, holder): &(&[u8], Token)| script(source, &[&record(key)], [holder.to_string().as_bytes()]);
     handle.ask_all(&leases.iter().map(request).collect::<Vec<_>>()).await.map(drop)
 }
 

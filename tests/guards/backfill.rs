@@ -79,6 +79,27 @@ fn a_pool_may_send_the_set_on_another_connection_and_a_doubtful_one_is_not_kept(
 }
 
 #[test]
+fn a_set_that_follows_no_nil_does_not_let_a_late_backfill_through() {
+    let fleet = Fleet::single(LEASE);
+    let [mut slow, mut writer, mut next] = [(); 3].map(|()| fleet.sidecars[0].client());
+    for (key, update, is_read_again) in [
+        ("p:1", "DEL p:1; SET p:1 new", false),
+        ("p:2", "SET p:2 warm; DEL p:2", false),
+        ("p:3", "DEL p:3; SET p:3 new", true),
+    ] {
+        assert_eq!(slow.call(format!("GET {key}")), "(nil)");
+        writer.run(update);
+        if is_read_again {
+            assert_eq!(next.call(format!("GET {key}")), "(nil)");
+        }
+        assert_eq!(slow.call(format!("SET {key} old")), "OK");
+        assert_eq!(fleet.direct(&format!("GET {key}")), "(nil)", "{update}");
+        next.run(&format!("SET {key} new"));
+        assert_eq!(fleet.direct(&format!("GET {key}")), "new");
+    }
+}
+
+#[test]
 fn all_the_loads_of_a_multiplexed_connection_may_store() {
     let fleet = Fleet::single(LEASE);
     let [mut shared, _] = fleet.clients();

@@ -75,6 +75,24 @@ fn when_the_holder_disconnects_one_waiter_takes_over() {
 }
 
 #[test]
+fn callers_who_connect_for_one_request_do_not_queue_for_a_key_that_never_exists() {
+    for fleet in Fleet::both(LEASE) {
+        for _ in 0..2 {
+            assert_eq!(fleet.sidecars[0].client().call("GET p:1"), "(nil)");
+        }
+        let mut callers = fleet.clients();
+        callers.iter_mut().for_each(|caller| assert_eq!(caller.call("GET p:1"), "(nil)"));
+        assert_eq!((fleet.lease_reads("granted"), fleet.lease_reads("lapsed")), (2, 2));
+        // Once it has been stored, it is guarded like any other key.
+        callers[0].run("SET p:1 row");
+        fleet.direct("DEL p:1");
+        assert_eq!(fleet.sidecars[0].client().call("GET p:1"), "(nil)");
+        assert_eq!(callers[1].call("GET p:1"), "(nil)");
+        assert_eq!(fleet.lease_reads("granted"), 4);
+    }
+}
+
+#[test]
 fn a_key_that_nobody_stores_makes_readers_wait_for_one_lease_only() {
     let mut fleet = Fleet::single("lease = '1500ms'");
     let [mut holder, mut other] = fleet.clients();

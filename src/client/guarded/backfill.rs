@@ -58,7 +58,7 @@ impl Client {
         engine.note_write(self.handle.id, command);
         let claim = |key| {
             let load = engine.load_key(self.handle.id, key);
-            let claim = engine.loads().end(load, now);
+            let claim = engine.loads().end(load, self.handle.id, now);
             claim.inspect(|claim| self.handle.shared.metrics.guards.load_time.observe(claim.took.as_secs_f64()))
         };
         let keys = command.keys().zip(command.keys().map(claim)).collect();

@@ -121,7 +121,10 @@ impl Client {
                 }
                 continue;
             };
+            let (load, now) = (engine.load_key(self.handle.id, cell.key), engine.now());
             let (outcome, lease) = match attempt {
+                // Reads that run together share a holder, and only the first of them rebuilds.
+                Attempt::Granted(_) if cell.is_due && engine.loads().is_held(load, claims.holder) => continue,
                 Attempt::Granted(lease) if cell.is_due => ("rebuild", Some(lease)),
                 _ if cell.is_due => continue,
                 Attempt::Granted(lease) => ("granted", Some(lease)),
@@ -135,9 +138,8 @@ impl Client {
                 }
                 Attempt::Failed(_) | Attempt::Present => ("failed", None),
             };
-            let (load, now) = (engine.load_key(self.handle.id, cell.key), engine.now());
             let (generation, holder) = (lease.map(|lease| lease.generation), lease.and_then(|lease| lease.holder));
-            let is_recorded = engine.loads().begin(load, generation, holder, terms.lease, now);
+            let is_recorded = engine.loads().begin(load, self.handle.id, generation, holder, terms.lease, now);
             count(if is_recorded { outcome } else { "unrecorded" });
             if let Some(holder) = holder {
                 self.held.0.drain(..self.held.0.len().saturating_sub(MAX_HELD - 1));
@@ -152,7 +154,10 @@ impl Client {
     pub(in crate::client) async fn give_up_leases(&mut self) {
         let mut held = std::mem::take(&mut self.held.0);
         held.retain(|holding| holding.load.0 == self.session.login.database && holding.stands(&mut self.engine()));
-        self.release_leases(&held.iter().map(|holding| (&holding.key[..], holding.holder)).collect::<Vec<_>>()).await;
+        let leases: Vec<_> = held.iter().map(|holding| (&holding.key[..], holding.holder)).collect();
+        if !leases.is_empty() {
+            _ = timeout(self.config.upstream.connect_timeout, lease::abandon(&mut self.handle.twin(), &leases)).await;
+        }
     }
 
     pub(super) async fn release_leases(&self, leases: &[(&[u8], Token)]) {
