@@ -14,4 +14,5 @@ mod outage;
 mod overload;
 mod pubsub;
 mod settings;
+mod stampede;
 mod ttls;

@@ -60,7 +60,7 @@ impl Servers {
 fn start_sidecar(url: &str) -> Proxy {
     let rule = |class: &str| format!("[[rule]]\nmatch = '{class}:*'\nconsistency = '{}'\n", class.to_lowercase());
     let config = format!("[cache]\nmax_staleness = '{MAX_STALENESS_MS}ms'\n{}{}", rule("Strict"), rule("Bounded"));
-    Launch::new(&config).workers(3).start(url)
+    Launch::new(&(config + crate::guards::RULE)).workers(3).start(url)
 }
 
 impl Deployment {

@@ -9,6 +9,7 @@ mod check;
 mod deployment;
 mod direct;
 mod faults;
+mod guards;
 mod linearizable;
 mod record;
 mod workload;
@@ -27,6 +28,8 @@ struct Totals {
     failed: usize,
     hits: u64,
     faults: usize,
+    /// Reads of leased keys, and holds of a lock.
+    guarded: [usize; 2],
     /// In nanoseconds, for each read that was answered.
     staleness: Vec<u64>,
 }
@@ -35,16 +38,18 @@ impl Totals {
     fn merge(mut self, other: Self) -> Self {
         self.staleness.extend(other.staleness);
         let (operations, failed) = (self.operations + other.operations, self.failed + other.failed);
+        self.guarded = [0, 1].map(|index| self.guarded[index] + other.guarded[index]);
         Self { operations, failed, hits: self.hits + other.hits, faults: self.faults + other.faults, ..self }
     }
 
     fn print(&mut self, name: &str) {
         self.staleness.sort_unstable();
-        let Self { operations, failed, hits, faults, staleness } = self;
+        let Self { operations, failed, hits, faults, guarded: [leased, holds], staleness } = self;
         let [median, tail, worst] =
             [500, 999, 1000].map(|share| staleness[(staleness.len() - 1) * share / 1000] as f64 / 1e6);
         let stale = staleness.len() - staleness.partition_point(|&nanos| nanos == 0);
         println!("{name}: {operations} operations answered, {failed} failed, {hits} hits, {faults} faults");
+        println!("  beside them, {leased} reads of leased keys and {holds} holds of a lock");
         println!(
             "  {stale} of {} reads stale: median {median:.1} ms, 99.9th percentile {tail:.1} ms, worst {worst:.1} ms",
             staleness.len()
@@ -56,11 +61,14 @@ fn play(deployment: &mut Deployment, number: usize, fault: Fault, pace: Pace) ->
     let (round, addresses, hits) =
         (Round::new(number, deployment.upstream), deployment.addresses.clone(), deployment.hits());
     let mut operations = direct::prepare(&round, &addresses);
+    let guards = guards::History::default();
     let loss = thread::scope(|scope| {
         let (round, addresses, stop) = (&round, &addresses, round.stop_on_drop());
         let proxied =
             (0..workload::CLIENTS).map(|client| scope.spawn(move || workload::run(round, addresses, client, pace)));
         let direct = (0..round.databases).map(|database| scope.spawn(move || direct::run(round, addresses, database)));
+        let guards = &guards;
+        (0..guards::CLIENTS).for_each(|client| _ = scope.spawn(move || guards.run(round, addresses, client)));
         let clients: Vec<_> = proxied.chain(direct).collect();
         round.await_progress();
         sleep_ms(200);
@@ -73,11 +81,18 @@ fn play(deployment: &mut Deployment, number: usize, fault: Fault, pace: Pace) ->
         clients.into_iter().for_each(|client| operations.extend(client.join().unwrap()));
         loss
     });
-    let staleness = check::all(&operations, loss);
-    let staleness =
-        staleness.unwrap_or_else(|violation| panic!("{fault:?} on {:?} breaks {violation}", deployment.upstream));
+    let checked = check::all(&operations, loss).and_then(|staleness| Ok((staleness, guards.check(loss)?)));
+    let (staleness, guarded) =
+        checked.unwrap_or_else(|violation| panic!("{fault:?} on {:?} breaks {violation}", deployment.upstream));
     let failed = operations.iter().filter(|operation| operation.outcome == record::Outcome::Unknown).count();
-    Totals { operations: operations.len() - failed, failed, hits: deployment.hits() - hits, faults: 1, staleness }
+    Totals {
+        operations: operations.len() - failed,
+        failed,
+        hits: deployment.hits() - hits,
+        faults: 1,
+        guarded,
+        staleness,
+    }
 }
 
 /// Goes through an upstream's faults until it has done `cycles` of them and `operations`.
@@ -92,6 +107,7 @@ fn campaign(upstream: Upstream, pace: Pace, cycles: usize, operations: usize) ->
     }
     totals.print(&format!("{upstream:?}"));
     assert!(totals.hits as usize > totals.operations / 10, "the local tier was hardly used");
+    assert!(!totals.guarded.contains(&0), "no lease or no lock was used");
     totals
 }
 
@@ -112,14 +128,16 @@ fn the_guarantees_hold_under_faults_on_a_cluster() {
     campaign(Upstream::Cluster, GENTLE, 1, 0);
 }
 
+/// `CYCLES=2` runs a fifth of it.
 #[test]
 #[ignore = "takes about ten minutes"]
 fn the_guarantees_hold_for_ten_million_operations_and_200_faults() {
+    let cycles = std::env::var("CYCLES").map_or(10, |cycles| cycles.parse().expect("CYCLES is a number"));
     let pace = Pace { depth: 60, rest_ms: 24 };
-    let start = |upstream| thread::spawn(move || campaign(upstream, pace, 10, 3_400_000));
+    let start = |upstream| thread::spawn(move || campaign(upstream, pace, cycles, cycles * 340_000));
     let campaigns =
         [Upstream::Standalone, Upstream::Sentinel, Upstream::Cluster].map(start).map(|campaign| campaign.join());
     let mut totals = campaigns.into_iter().map(Result::unwrap).fold(Totals::default(), Totals::merge);
     totals.print("All");
-    assert!(totals.faults >= 200);
+    assert!(totals.faults >= cycles * 20);
 }

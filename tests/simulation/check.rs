@@ -163,8 +163,8 @@ impl Judge<'_> {
         }
         if level == Consistency::Strict {
             require(until > operation.sent, "strict: older than the read")?;
-            let is_behind =
-                |ran: &Ran| ran.index < index && ran.run.at >= until && tag(ran.operation) == Some(&names[0][..3]);
+            let shares_node = |ran: &Ran| !plan.is_cluster || tag(ran.operation) == Some(&names[0][..3]);
+            let is_behind = |ran: &Ran| ran.index < index && ran.run.at >= until && shares_node(ran);
             require(!self.in_order_with(operation).any(is_behind), "strict: it overtook a write of its client")?;
         }
         Ok(())

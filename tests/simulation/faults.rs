@@ -95,7 +95,7 @@ pub async fn write_directly(world: Arc<World>) {
     }
 }
 
-fn write_once(world: &World) {
+pub fn write_once(world: &World) {
     let (key, id, mut server) = (world.plan.hot_key(), world.next_id(), world.server.lock());
     server.sessions[DIRECT].login.database = pick(&world.plan.clients).1.database;
     let commands = match fastrand::u8(..8) {

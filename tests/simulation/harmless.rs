@@ -11,7 +11,7 @@ const WARM_UP: usize = 200;
 /// Redis's commands for each of the client's, after the warm-up.
 fn cost(seed: u64, round: fn(&World) -> Vec<(Step, String)>) -> f64 {
     let login = Login { user: "default", database: 0, protocol: 2 };
-    let plan = || Plan { is_cluster: seed % 2 == 1, sidecars: 1, latency_ms: 0, ..Plan::draw() };
+    let plan = || Plan { is_cluster: seed % 2 == 1, sidecars: 1, latency_ms: 0, ambush_percent: 0, ..Plan::draw() };
     let mut warm = (0, 0);
     let outcome = World::run(seed, plan, async |world| {
         let mut client = Client::connect(&world, 0, login).await.unwrap();

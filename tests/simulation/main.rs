@@ -9,10 +9,12 @@ mod check;
 mod clock;
 mod cluster;
 mod faults;
+mod guards;
 mod harmless;
 mod network;
 mod plan;
 mod safeguards;
+mod scripts;
 mod server;
 mod store;
 mod workload;
@@ -25,10 +27,14 @@ use parking_lot::Mutex;
 use plan::Plan;
 use world::{Outcome, World};
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SEEDS") else { return 0..2000 };
-    let number = |text: &str| text.parse().expect("SEEDS is a number or a range such as 0..1000");
+fn chosen(variable: &str, default: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var(variable) else { return default };
+    let number = |text: &str| text.parse().unwrap_or_else(|_| panic!("{variable} is a number or a range such as 0..9"));
     text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+}
+
+fn seeds() -> Range<u64> {
+    chosen("SEEDS", 0..2000)
 }
 
 fn simulate(seed: u64) -> Outcome {

@@ -10,6 +10,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until};
 
 use crate::clock::{self, MS, pause};
+use crate::faults::write_once;
 use crate::plan::pick;
 use crate::reply::{Framer, Reply};
 use crate::world::World;
@@ -81,11 +82,18 @@ async fn receive(world: Arc<World>, session: usize, stream: ReadHalf<DuplexStrea
         if fastrand::u8(..4) == 0 {
             pause(fastrand::u64(..=latency_ms / 2)).await;
         }
-        let command =
-            str::from_utf8(request.raw()).unwrap().split("\r\n").skip(2).step_by(2).collect::<Vec<_>>().join(" ");
+        let words: Vec<_> = str::from_utf8(request.raw()).unwrap().split("\r\n").skip(2).step_by(2).collect();
+        if words[0] == "EVAL" && words[1].starts_with("--nearcache:") {
+            world.server.lock().execute_script(session, &words);
+            continue;
+        }
+        let command = words.join(" ");
         let blocks_until = if command.starts_with("BLPOP") { clock::now() + 50 * MS } else { 0 };
         while blocks_until > clock::now() && world.server.lock().jobs.is_empty() {
             pause(5).await;
+        }
+        if fastrand::u8(..100) < world.plan.ambush_percent {
+            write_once(&world);
         }
         world.server.lock().execute(session, &command);
     }

@@ -53,9 +53,13 @@ pub struct Plan {
     pub longest_ttl_ms: Option<u64>,
     pub depth: usize,
     pub read_percent: u8,
+    /// How often a direct write slips in just before a sidecar's command.
+    pub ambush_percent: u8,
     pub reads: Vec<&'static str>,
     pub steps: Vec<Step>,
     pub faults: Vec<Fault>,
+    /// A rule that comes before all others.
+    pub guard: Option<Rule>,
 }
 
 pub fn pick<T: Copy>(choices: &[T]) -> T {
@@ -92,9 +96,11 @@ impl Plan {
             longest_ttl_ms: pick(&[None, None, Some(40), Some(300)]),
             depth: pick(&[1, 3, 6]),
             read_percent: pick(&[60, 80, 90]),
+            ambush_percent: pick(&[0, 0, 3, 15]),
             reads: some(&READS, 1..=3),
             steps: some(Step::ALL, 1..=4),
             faults: some(Fault::ALL, 0..=3),
+            guard: None,
         }
     }
 
@@ -106,6 +112,7 @@ impl Plan {
         config.cache.max_age = Duration::from_millis(self.max_age_ms);
         config.upstream.timeout = Duration::from_millis(self.timeout_ms);
         let rule = |pattern| Rule::new(Pattern::new(pattern).unwrap());
+        config.rules.extend(self.guard.clone());
         if !self.scripts_coordinate {
             config.rules.push(Rule { coordinates: false, ..rule("*#*") });
         }

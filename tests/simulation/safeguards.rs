@@ -5,12 +5,14 @@ use std::path::Path;
 use std::process::Command;
 
 /// What it does, its file under src, its code, and what takes the code's place.
+type Safeguard = [&'static str; 4];
+
 #[rustfmt::skip]
-const SAFEGUARDS: &[[&str; 4]] = &[
+const OF_THE_CACHE: &[Safeguard] = &[
     ["a push drops its key", "engine/replies.rs", "self.invalidate(self.cache.key(resp::text(key)), Some(id))", "drop(key)"],
     ["a null push drops everything", "engine/replies.rs", "self.cache.flush_link(id as u32);", ""],
     ["a push detaches an older fetch", "engine/effect.rs", "links[fetch.link].pipeline.answered() <= fetch.first", "true"],
-    ["a lost link loses its entries", "engine/link.rs", "LinkState::Connecting;\n        self.cache.flush_link(id as u32);", "LinkState::Connecting;"],
+    ["a lost link loses its entries", "engine/link.rs", "self.keep_stale(id);\n        self.cache.flush_link(id as u32);", ""],
     ["a hit needs a recent proof", "engine/proof.rs", "self.oldest_proof.max(", "Time(1).max("],
     ["a proof counts from its send time", "engine/replies.rs", "link.synced_at = answered.sent", "link.synced_at = self.now"],
     ["a shared fetch needs a proof too", "engine/read.rs", "sent < need ||", ""],
@@ -45,10 +47,29 @@ const SAFEGUARDS: &[[&str; 4]] = &[
     ["fills draw on a budget", "cache/admission.rs", "&& self.budget > least_budget", ""],
 ];
 
-/// What the simulation says of the source in `scratch`: the seed and the guarantee that it breaks, if any.
-fn violation(scratch: &Path) -> Option<String> {
+#[rustfmt::skip]
+const OF_LEASES_AND_LOCKS: &[Safeguard] = &[
+    ["a lease has one holder", "engine/lease.rs", "if holder and holder ~= ARGV[1] then", "if false then"],
+    ["a read waits for one lease at most", "client/guarded/leases.rs", "terms.lease.saturating_sub(self.since.elapsed())", "terms.lease"],
+    ["a DEL voids the lease", "engine/guard.rs", "self.forward(op, link, &void, 1);", "self.forward(op, link, &resp::command(&[b\"PING\"]), 1);"],
+    ["a late backfill is taken out", "engine/lease.rs", "if is_late then redis.call('DEL', key) end", ""],
+    ["a SET that may be an older load's is refused", "guard/loads.rs", "open.doubt_until > now ||", ""],
+    ["a lock has one holder", "engine/lock.rs", "if is_held and owner ~= ARGV[1] then return now - ends end", ""],
+    ["a lock is renewed", "engine/lock.rs", "let mut pause = self.ttl / 3;", "let mut pause = self.ttl * 3;"],
+    ["tokens rise after a flush", "engine/lock.rs", "math.max(micros, (last or 0) + 1)", "(last or 0) + 1"],
+];
+
+/// Each safeguard, with the tests that should miss it.
+fn safeguards() -> impl Iterator<Item = (Safeguard, &'static [&'static str])> {
+    let with = |all: &'static [Safeguard], tests| all.iter().map(move |&safeguard| (safeguard, tests));
+    with(OF_THE_CACHE, &["every_guarantee", "nothing_worth_caching"][..])
+        .chain(with(OF_LEASES_AND_LOCKS, &["leases_and_locks"]))
+}
+
+/// What some tests say of the source in `scratch`: the seed and the guarantee that it breaks, if any.
+fn violation(scratch: &Path, tests: &[&str]) -> Option<String> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["test", "--test", "simulation", "--", "every_guarantee", "nothing_worth_caching"]).current_dir(scratch);
+    cargo.args(["test", "--test", "simulation", "--"]).args(tests).current_dir(scratch);
     let output = cargo.env("CARGO_TARGET_DIR", "target").output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     let violation = printed.lines().find(|line| line.starts_with("seed ")).map(String::from);
@@ -56,7 +77,20 @@ fn violation(scratch: &Path) -> Option<String> {
     violation
 }
 
-/// `SAFEGUARD` picks those whose description contains it.
+#[test]
+fn the_code_of_each_safeguard_is_in_the_source_once() {
+    for ([name, file, code, _], _) in safeguards() {
+        let source = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(file)).unwrap();
+        assert_eq!(
+            source.matches(code).count(),
+            1,
+            "{name}: src/{file} must hold `{code}`, or {} must follow",
+            file!()
+        );
+    }
+}
+
+/// `SAFEGUARDS=3..9` picks some by number. The other tests show that the simulation passes with all of them.
 #[test]
 #[ignore = "builds the proxy once for each safeguard"]
 fn the_simulation_fails_without_each_safeguard() {
@@ -66,16 +100,15 @@ fn the_simulation_fails_without_each_safeguard() {
     let parts = ["Cargo.toml", "Cargo.lock", "benches", "config", "src", "tests"];
     parts.iter().for_each(|part| _ = fs::remove_dir_all(scratch.join(part)));
     assert!(Command::new("cp").arg("-R").args(parts).arg(&scratch).current_dir(root).status().unwrap().success());
-    assert_eq!(violation(&scratch), None, "the simulation fails with every safeguard in place");
-    let wanted = std::env::var("SAFEGUARD").unwrap_or_default();
-    let mut unnoticed = Vec::new();
-    for &[name, file, code, replacement] in SAFEGUARDS.iter().filter(|safeguard| safeguard[0].contains(&wanted)) {
+    let (wanted, mut unnoticed) = (crate::chosen("SAFEGUARDS", 0..u64::MAX), Vec::new());
+    for (number, ([name, file, code, replacement], tests)) in
+        (0..).zip(safeguards()).filter(|it| wanted.contains(&it.0))
+    {
         let path = scratch.join("src").join(file);
         let source = fs::read_to_string(&path).unwrap();
-        assert_eq!(source.matches(code).count(), 1, "{name}: src/{file} must hold `{code}` once");
         fs::write(&path, source.replace(code, replacement)).unwrap();
-        let violation = violation(&scratch);
-        println!("{name}: {}", violation.as_deref().unwrap_or("NOT NOTICED"));
+        let violation = violation(&scratch, tests);
+        println!("{number}, {name}: {}", violation.as_deref().unwrap_or("NOT NOTICED"));
         unnoticed.extend(violation.is_none().then_some(name));
         fs::write(&path, source).unwrap();
     }

@@ -101,6 +101,19 @@ impl Server {
         session.tracks_next = command == "CLIENT CACHING YES";
     }
 
+    /// Runs a script of the sidecar's own, which is Lua.
+    pub fn execute_script(&mut self, from: usize, words: &[&str]) {
+        self.now = clock::now();
+        let (keys, args) = words[3..].split_at(words[2].parse().unwrap());
+        let reply = self.redirect(from, keys);
+        let reply = reply.unwrap_or_else(|| crate::scripts::evaluate(words[1], keys, args, |it| self.run(from, it)));
+        self.log.push((self.now, from, format!("a script on {:?}, with the reply {reply:?}", &words[3..])));
+        self.changed.clear();
+        self.send(from, &reply);
+        std::mem::take(&mut self.deferred).iter().for_each(|push| self.send(from, push));
+        (self.sessions[from].is_asking, self.sessions[from].tracks_next) = (false, false);
+    }
+
     /// Also returns whether the command ran.
     fn dispatch(&mut self, from: usize, command: &str) -> (Value, bool) {
         if command == "EXEC" {
@@ -165,11 +178,18 @@ impl Server {
                 pairs.chunks(2).for_each(|pair| self.change(from, pair[0], string(pair[1], NEVER)));
                 return Some(line("+OK"));
             }
-            ["HSET", key, field, value] => {
-                (key, Value::Int(record.fields.insert(field.into(), (value.into(), NEVER)).is_none().into()))
+            ["HSET", key, ref pairs @ ..] => {
+                let is_new = |pair: &&[&str]| record.fields.insert(pair[0].into(), (pair[1].into(), NEVER)).is_none();
+                (key, Value::Int(pairs.chunks(2).filter(is_new).count() as i64))
             }
-            ["DEL" | "PEXPIRE" | "HPEXPIRE", ..] if !record.exists() => return Some(Value::Int(0)),
-            ["DEL", key, ..] => {
+            ["HDEL", key, ref fields @ ..] => {
+                match fields.iter().filter(|&&field| record.fields.remove(field).is_some()).count() {
+                    0 => return Some(Value::Int(0)),
+                    removed => (key, Value::Int(removed as i64)),
+                }
+            }
+            ["DEL" | "UNLINK" | "PEXPIRE" | "HPEXPIRE", ..] if !record.exists() => return Some(Value::Int(0)),
+            ["DEL" | "UNLINK", key, ..] => {
                 record = Record::MISSING;
                 (key, Value::Int(1))
             }

@@ -72,7 +72,7 @@ impl Record {
 /// The keys of a command that the model knows.
 pub fn keys<'a>(command: &[&'a str]) -> Vec<&'a str> {
     let words = command[1..].iter().flat_map(|word| word.split([',', ';']));
-    words.filter(|word| word.starts_with('{') && !word.contains('#')).collect()
+    words.filter(|word| (word.starts_with('{') || word.starts_with("nearcache:")) && !word.contains('#')).collect()
 }
 
 #[derive(Default)]
@@ -117,6 +117,11 @@ impl Store {
             ["MGET", ref keys @ ..] => Value::Array(keys.iter().map(|key| record(key).get("")).collect()),
             ["EXISTS", ref keys @ ..] => Value::Int(keys.iter().filter(|key| record(key).exists()).count() as i64),
             ["HGET", key, field] => record(key).get(field),
+            ["HMGET", key, ref names @ ..] => Value::Array(names.iter().map(|name| record(key).get(name)).collect()),
+            ["TYPE", key] => line(if is_hash(key) { "+hash" } else { "+string" }),
+            ["TIME"] => {
+                Value::Array([time / 1_000_000_000, time / 1000 % 1_000_000].map(|n| text(&n.to_string())).into())
+            }
             ["HLEN", key] => Value::Int(record(key).fields.len() as i64),
             ["HKEYS", key] => Value::Array(record(key).fields.keys().map(|name| text(name)).collect()),
             ["HGETALL", key] => {
