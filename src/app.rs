@@ -4,6 +4,7 @@
 mod listener;
 mod reload;
 mod warm;
+pub mod worker;
 mod workers;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use crate::clock::Time;
 use crate::config::{Config, Flags};
 use crate::engine::{self, Shared};
 use crate::metrics::Metrics;
+use crate::origin::{self, Origin};
 use crate::upstream::Dialer;
 
 /// Serves until SIGTERM or SIGINT.
@@ -41,7 +43,10 @@ pub async fn run(config: Config, flags: Flags) -> Result<()> {
     let shared = Shared::new(config, dialer, metrics.clone(), Time::now);
     let (ready, is_ready) = watch::channel(false);
     workers.first().spawn(engine::run(shared.clone()));
-    let accept = |listener: Listener| workers.first().spawn(listener.accept(shared.clone(), workers.clone()));
+    let origin = Origin::new(shared.clone());
+    workers.first().spawn(origin::refresh::run(origin.clone()));
+    let accept =
+        |listener: Listener| workers.first().spawn(listener.accept(shared.clone(), origin.clone(), workers.clone()));
     let accepting: Vec<_> = listeners.into_iter().map(accept).collect();
     tokio::spawn(admin::serve(admin, shared.clone(), is_ready));
 

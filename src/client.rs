@@ -35,6 +35,7 @@ use self::wire::Wire;
 use crate::command::{self, Command, Kind};
 use crate::config::Config;
 use crate::engine::{Closed, Handle, Shared, Turn};
+use crate::origin::Origin;
 use crate::resp::{Data, Encode, OwnedRequest};
 use crate::upstream::Stream;
 
@@ -52,6 +53,7 @@ pub struct Arrival {
 struct Client {
     handle: Handle,
     config: Arc<Config>,
+    origin: Arc<Origin>,
     arrival: Arrival,
     wire: Wire,
     access: Access,
@@ -106,7 +108,7 @@ fn sets_the_stage(command: Command, is_pipelined: bool) -> bool {
 }
 
 /// Serves a connection to its end.
-pub async fn serve(shared: Arc<Shared>, stream: Stream, arrival: Arrival) {
+pub async fn serve(shared: Arc<Shared>, origin: Arc<Origin>, stream: Stream, arrival: Arrival) {
     let handle = Handle::new(shared);
     let (config, access, login) = {
         let engine = handle.shared.lock();
@@ -116,6 +118,7 @@ pub async fn serve(shared: Arc<Shared>, stream: Stream, arrival: Arrival) {
     let mut client = Client {
         handle,
         config,
+        origin,
         arrival,
         wire,
         access,

@@ -144,7 +144,7 @@ impl<'a> Command<'a> {
         // LPOP, RPOP, ZRANK and ZREVRANK answer with an array only when given their optional argument.
         let optional = matches!(self.spec.name, "lpop" | "rpop" | "zrank" | "zrevrank");
         match self.spec.shape {
-            Shape::NullArrays if optional && self.request.count() == self.spec.arity.unsigned_abs().into() => {
+            Shape::NullArrays if optional && self.request.count() == usize::from(self.spec.arity.unsigned_abs()) => {
                 Shape::Plain
             }
             shape => shape,

@@ -3,11 +3,13 @@
 
 mod allow;
 mod cache;
+mod database;
 mod lifecycle;
 mod limits;
 mod listen;
 mod locks;
 mod log;
+mod origin;
 mod pattern;
 mod rule;
 mod secret;
@@ -21,18 +23,21 @@ mod value;
 use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::thread::available_parallelism;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Deserialize;
 
 pub use self::allow::Allow;
 pub use self::cache::{Cache, Coherence, Consistency};
+pub use self::database::{Database, DatabaseTls, DatabaseUrl, Dialect, Journal, Worker};
 pub use self::lifecycle::{Shutdown, Warm};
 pub use self::limits::Limits;
 pub use self::listen::{Address, Admin, Listen, Mode};
 pub use self::locks::Locks;
 pub use self::log::{Format, Log};
+pub use self::origin::{Mapping, Origin, Parameter, Query, Token, TokenKind, WriteMode, tokens};
 pub use self::pattern::Pattern;
 pub use self::rule::{ReadFrom, Rule};
 pub use self::secret::{Credentials, Secret};
@@ -55,6 +60,9 @@ pub struct Config {
     pub warm: Warm,
     pub shutdown: Shutdown,
     pub log: Log,
+    pub database: Database,
+    pub journal: Journal,
+    pub sync: Worker,
     /// In the order of the file; the first that matches a key applies.
     #[serde(rename = "rule")]
     pub rules: Vec<Rule>,
@@ -73,6 +81,9 @@ impl Default for Config {
             warm: Warm::default(),
             shutdown: Shutdown::default(),
             log: Log::default(),
+            database: Database::default(),
+            journal: Journal::default(),
+            sync: Worker::default(),
             rules: Vec::new(),
         }
     }
@@ -86,6 +97,7 @@ impl Config {
         let mut config = sources::merge(flags, env)?;
         config.listen.read_password()?;
         config.upstream.read_passwords()?;
+        config.prepare_origins()?;
         config.check()?;
         Ok(config)
     }
@@ -106,6 +118,7 @@ impl Config {
             &tls.ca_file,
             &tls.cert_file,
             &tls.key_file,
+            &self.database.password_file,
         ];
         files.into_iter().flatten()
     }
@@ -126,9 +139,36 @@ impl Config {
             keep("cache.channel", &mut self.cache.channel, &running.cache.channel),
             keep("locks.nodes", &mut self.locks, &running.locks),
             keep("log", &mut self.log, &running.log),
+            keep("journal", &mut self.journal, &running.journal),
+            keep("sync", &mut self.sync, &running.sync),
             is_elsewhere.then(|| keep("upstream.url", &mut self.upstream, &running.upstream)).flatten(),
         ];
         differed.into_iter().flatten().collect()
+    }
+
+    /// The first rule that matches a key. The engine's `Rules` is the same, made for the hit path.
+    pub fn rule_for(&self, key: &[u8]) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.pattern.matches(key))
+    }
+
+    /// The origins of the rules that have one.
+    pub fn mappings(&self) -> impl Iterator<Item = &Arc<Mapping>> {
+        self.rules.iter().filter_map(Rule::mapping)
+    }
+
+    /// Whether a key has this origin, and not an earlier rule.
+    pub fn is_key_of(&self, mapping: &Mapping, key: &[u8]) -> bool {
+        self.rule_for(key).and_then(Rule::mapping).is_some_and(|found| std::ptr::eq(&**found, mapping))
+    }
+
+    fn prepare_origins(&mut self) -> Result<()> {
+        self.database.prepare()?;
+        self.journal.prepare()?;
+        let dialect = self.database.url.as_ref().map(|url| url.dialect);
+        for (index, rule) in self.rules.iter_mut().enumerate() {
+            rule.compile_origin(dialect).with_context(|| format!("`rule[{index}]`, {}", rule.pattern))?;
+        }
+        self.sync.check()
     }
 
     fn check(&self) -> Result<()> {

@@ -4,6 +4,8 @@
 //! |---|---|
 //! | `app` | wiring, threads, shutdown order |
 //! | `client`, `admin` | a client's connection; HTTP and tools |
+//! | `sync` | the worker: binlog, journal, filters, warm-ups |
+//! | `origin` | the database: loading keys from it, and carrying writes to it |
 //! | `engine` | what happens to a command: hit, fill, forward, invalidate |
 //! | `upstream` | connections to Redis, topology |
 //! | `cache`, `command`, `guard`, `hot`, `rule` | decisions without I/O |
@@ -20,6 +22,8 @@ pub mod engine;
 pub mod guard;
 pub mod hot;
 pub mod metrics;
+pub mod origin;
 pub mod resp;
 pub mod rule;
+pub mod sync;
 pub mod upstream;

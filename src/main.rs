@@ -8,6 +8,8 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use nearcache::admin::doctor;
 use nearcache::config::{Config, Flags, Format, Log};
+use nearcache::origin::Origin;
+use nearcache::sync::warm;
 use nearcache::upstream::Dialer;
 
 #[global_allocator]
@@ -29,6 +31,13 @@ enum Command {
     Check,
     /// Examine the upstream and a running sidecar, and say what to do about each problem
     Doctor,
+    /// Run the worker that follows the binlog, drains the write-behind journal, builds filters and warms on schedule
+    Sync,
+    /// Load from the database the keys that Redis lacks
+    Warm {
+        /// The `match` of one rule [default: every rule with a `keys` query]
+        rule: Option<String>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -49,6 +58,11 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
         Some(Command::Doctor) => {
             return Ok(if doctor::run(&config).await { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
+        Some(Command::Sync) => {
+            start_logging(&config.log);
+            nearcache::app::worker::run(config).await?;
+        }
+        Some(Command::Warm { rule }) => warm::command(&*Origin::start(config)?, rule.as_deref()).await?,
         None => {
             start_logging(&config.log);
             nearcache::app::run(config, arguments.flags).await?;

@@ -1,6 +1,7 @@
 //! Every metric, with its help text. No label ever holds a key name or a secret.
 
 mod guards;
+mod origin;
 
 use parking_lot::Mutex;
 use prometheus::core::Collector;
@@ -12,6 +13,8 @@ struct Registry {
     names: Mutex<Vec<String>>,
 }
 
+pub use self::origin::Origin;
+
 pub struct Metrics {
     registry: Registry,
     pub commands: IntCounter,
@@ -21,6 +24,7 @@ pub struct Metrics {
     pub local_backfills: IntCounter,
     pub redis_backfills: IntCounter,
     pub guards: guards::Guards,
+    pub origin: Origin,
     pub invalidations: IntCounter,
     pub flushes: IntCounter,
     pub evictions: IntCounter,
@@ -73,6 +77,7 @@ impl Default for Metrics {
             local_backfills: backfills.with_label_values(&["local"]),
             redis_backfills: backfills.with_label_values(&["redis"]),
             guards: guards::Guards::new(&registry),
+            origin: Origin::new(&registry),
             invalidations: counter("invalidations_total", "Entries dropped because their key changed."),
             flushes: counter("flushes_total", "Times that all entries, or all of one link, were dropped."),
             evictions: counter("evictions_total", "Entries pushed out or turned away for lack of memory."),

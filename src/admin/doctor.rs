@@ -3,6 +3,7 @@
 
 mod health;
 mod node;
+mod origin;
 mod report;
 mod sidecar;
 mod upstream;
@@ -24,7 +25,7 @@ pub async fn run(config: &Config) -> bool {
         Ok(dialer) => {
             let (upstream, sidecar) =
                 tokio::join!(upstream::examine(config, &dialer), sidecar::examine(config, &dialer));
-            report.extend([upstream, sidecar]);
+            report.extend([upstream, origin::examine(config).await, sidecar]);
         }
         Err(error) => report.problem("tls", format!("{error:#}"), "correct [upstream.tls]"),
     }

@@ -17,6 +17,7 @@ use super::workers::Workers;
 use crate::client::{self, Arrival};
 use crate::config::Address;
 use crate::engine::Shared;
+use crate::origin::Origin;
 use crate::upstream::Stream;
 
 /// How long clients are turned away after `accept` fails.
@@ -81,7 +82,7 @@ impl Listener {
         Ok(listener)
     }
 
-    pub async fn accept(self, shared: Arc<Shared>, workers: Arc<Workers>) -> io::Result<()> {
+    pub async fn accept(self, shared: Arc<Shared>, origin: Arc<Origin>, workers: Arc<Workers>) -> io::Result<()> {
         let Self { socket, is_exposed, file } = self;
         let (is_unix, metrics) = (file.is_some(), &shared.metrics);
         let acceptor = match is_unix {
@@ -114,11 +115,11 @@ impl Listener {
             }
             metrics.connections.inc();
             metrics.connections_accepted.inc();
-            let ((id, worker), shared) = (workers.assign(), shared.clone());
+            let ((id, worker), shared, origin) = (workers.assign(), shared.clone(), origin.clone());
             let address = client.local_addr().ok().and_then(|address| address.as_socket());
             worker.spawn(async move {
                 if let Ok(stream) = register(client, is_unix) {
-                    client::serve(shared.clone(), stream, Arrival { id, is_exposed, address }).await;
+                    client::serve(shared.clone(), origin, stream, Arrival { id, is_exposed, address }).await;
                 }
                 shared.metrics.connections.dec();
             });

@@ -2,6 +2,7 @@
 
 mod backfill;
 mod leases;
+mod origin;
 mod read;
 mod shelter;
 
@@ -12,16 +13,11 @@ use std::task::Poll;
 pub(super) use self::leases::Held;
 use super::{Client, Outcome};
 use crate::command::{Command, Kind};
-use crate::config::{Config, Rule};
 use crate::engine::{Closed, Intercept};
 use crate::resp::OwnedRequest;
 
 /// The most commands that run together.
 const DEPTH: usize = 128;
-
-fn rule_for<'a>(config: &'a Config, key: &[u8]) -> Option<&'a Rule> {
-    config.rules.iter().find(|rule| rule.pattern.matches(key))
-}
 
 impl Client {
     /// Runs a command that a link could carry, in whatever state the client is.
@@ -34,6 +30,7 @@ impl Client {
                 let reads = self.gather(request, |next, _| matches!(next.kind, Kind::Cached(_)));
                 self.guarded_reads(&reads).await
             }
+            Some(Intercept::OriginWrite) => self.write_to_origin(command).await,
             Some(Intercept::Backfill) if !is_pinned => {
                 let writes = self.gather(request, |_, intercept| intercept == Some(Intercept::Backfill));
                 self.backfill(&writes).await

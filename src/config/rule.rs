@@ -1,12 +1,13 @@
 //! `[[rule]]`: settings for the keys that match a pattern.
 //! Only the first matching rule applies; a key that it leaves out takes its default, not a later rule's value.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{Allow, Consistency, Pattern, value};
+use super::{Allow, Consistency, Dialect, Mapping, Origin, Pattern, value};
 
 /// The lease of a rule that needs one and names none.
 const IMPLIED_LEASE: Duration = Duration::from_secs(2);
@@ -68,6 +69,7 @@ pub struct Rule {
     /// Whether every read is turned away, to a stale reply or the fallback.
     #[serde(default)]
     pub degrade: bool,
+    pub origin: Option<Origin>,
 }
 
 /// Which node of a shard answers reads.
@@ -103,11 +105,30 @@ impl Rule {
             miss_wait: miss_wait(),
             allow: None,
             degrade: false,
+            origin: None,
         }
     }
 
+    pub fn mapping(&self) -> Option<&Arc<Mapping>> {
+        self.origin.as_ref().map(Origin::mapping)
+    }
+
+    /// Whether the proxy loads missing keys itself.
+    pub fn reads_through(&self) -> bool {
+        self.mapping().is_some_and(|mapping| mapping.read.is_some())
+    }
+
+    pub(super) fn compile_origin(&mut self, dialect: Option<Dialect>) -> Result<()> {
+        self.origin.iter_mut().try_for_each(|origin| origin.compile(&self.pattern, dialect))?;
+        ensure!(
+            !self.reads_through() || self.rebuild_within().is_zero(),
+            "`origin.read` reloads hot keys by itself, and takes no `stale_for` or `refresh_ahead`"
+        );
+        Ok(())
+    }
+
     pub fn lease(&self) -> Option<Duration> {
-        let implied = (!self.rebuild_within().is_zero()).then_some(IMPLIED_LEASE);
+        let implied = (!self.rebuild_within().is_zero() || self.origin.is_some()).then_some(IMPLIED_LEASE);
         if self.lease.is_zero() { implied } else { Some(self.lease) }
     }
 

@@ -11,7 +11,9 @@ use config::{ConfigError, File, FileFormat, Value};
 use super::Config;
 
 const PREFIX: &str = "NEARCACHE_";
-const SECTIONS: [&str; 9] = ["locks", "warm", "shutdown", "listen", "admin", "upstream", "cache", "limits", "log"];
+const SECTIONS: [&str; 12] = [
+    "database", "journal", "sync", "locks", "warm", "shutdown", "listen", "admin", "upstream", "cache", "limits", "log",
+];
 /// Keys whose variables are comma-separated. Any other value stays whole, as a password must.
 const LISTS: [&str; 3] = ["locks.nodes", "warm.keys", "listen.addresses"];
 

@@ -83,7 +83,7 @@ fn decode(part: &str) -> Option<Vec<u8>> {
 }
 
 impl Endpoint {
-    fn parse(text: &str, default_port: u16) -> Result<Self> {
+    pub(super) fn parse(text: &str, default_port: u16) -> Result<Self> {
         const EXPECTED: &str = "expected host[:port] in the URL, with a port from 1 to 65535 and IPv6 in brackets";
         let url = url::Url::parse(&format!("redis://{text}")).context(EXPECTED)?;
         let host = match url.host().context(EXPECTED)? {

@@ -61,6 +61,8 @@ pub enum Intercept {
     Read,
     /// A write to a key for which this sidecar has handed out a nil.
     Backfill,
+    /// A write to a key whose rule carries writes to the database.
+    OriginWrite,
 }
 
 impl Engine {
@@ -77,6 +79,9 @@ impl Engine {
             let is_guarded = command.keys().any(|key| self.rules.find(key).is_some_and(|rule| has_a_say(rule, key)));
             return (is_guarded && !self.queues[id].bypass).then_some(Intercept::Read);
         }
+        if self.writes_to_origin(command) && self.load_key(id, b"").0 == self.config.upstream.url.database {
+            return Some(Intercept::OriginWrite);
+        }
         let is_loading = |key| self.guards.loads.may_end(self.load_key(id, key), id, self.now);
         (Write::of(command)?.can_backfill() && command.keys().any(is_loading)).then_some(Intercept::Backfill)
     }
@@ -88,9 +93,18 @@ impl Engine {
 
     /// Whether a write has more to it than `rewrite`, so that a transaction can't just pass it on.
     pub fn guards_write(&self, command: Command) -> bool {
-        self.rules.has_guards()
-            && Write::of(command).is_some()
-            && (self.leased_keys(command).next().is_some() || !self.deleted_twice(command).is_empty())
+        let is_outdating = || {
+            Write::of(command).is_some()
+                && (self.leased_keys(command).next().is_some() || !self.deleted_twice(command).is_empty())
+        };
+        self.rules.has_guards() && (is_outdating() || self.writes_to_origin(command))
+    }
+
+    fn writes_to_origin(&self, command: Command) -> bool {
+        let carries = |key| self.rules.find(key).and_then(Rule::mapping).is_some_and(|it| it.write_mode.is_some());
+        self.config.database.url.is_some()
+            && !matches!(command.kind, Kind::Cached(_) | Kind::Read | Kind::Echo | Kind::Pinned(_))
+            && command.keys().any(carries)
     }
 
     pub(super) fn submit_guarded(&mut self, id: QueueId, command: Command) -> bool {

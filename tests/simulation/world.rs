@@ -113,7 +113,8 @@ impl World {
     pub fn connect(&self, sidecar: usize) -> (DuplexStream, u64) {
         let ((near, far), id) = (tokio::io::duplex(1 << 16), self.next_id());
         let shared = self.state.lock().sidecars[sidecar].clone();
-        tokio::spawn(client::serve(shared, Box::new(far), Arrival { id, is_exposed: false, address: None }));
+        let origin = nearcache::origin::Origin::new(shared.clone());
+        tokio::spawn(client::serve(shared, origin, Box::new(far), Arrival { id, is_exposed: false, address: None }));
         (near, id)
     }
 }

@@ -74,6 +74,14 @@ impl Launch {
         Proxy { process, port, admin, dir: self.dir, has_exited: false }
     }
 
+    /// Starts `nearcache sync`, and returns once its admin port listens.
+    pub fn worker(mut self, upstream: &str) -> Proxy {
+        self.command.arg("sync");
+        let (mut process, [port, admin]) = self.run(upstream);
+        process.await_listening(&admin);
+        Proxy { process, port, admin, dir: self.dir, has_exited: false }
+    }
+
     /// Returns once the proxy has a link to its upstream.
     pub fn start(self, upstream: &str) -> Proxy {
         let proxy = self.spawn(upstream);

@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::leases::is_forbidden;
-use super::rule_for;
 use crate::client::{Client, Outcome};
 use crate::command::Command;
 use crate::engine::lease::Backfill;
@@ -63,7 +62,7 @@ impl Client {
         };
         let keys = command.keys().zip(command.keys().map(claim)).collect();
         drop(engine);
-        let rule = rule_for(&self.config, command.request.arg(1));
+        let rule = self.config.rule_for(command.request.arg(1));
         let backfill = Backfill {
             request: rewritten.as_ref().unwrap_or(write).view(),
             write: Write::of(command).expect("only writes are backfills"),

@@ -56,8 +56,8 @@ impl Held {
 
 impl Cell<'_> {
     fn terms(&self) -> Option<Terms> {
-        let rule =
-            self.rule.filter(|_| self.is_get() && !self.is_sheltered && (self.is_due || resp::is_null(&self.reply)))?;
+        let is_wanted = self.is_get() && !self.is_sheltered && (self.is_due || resp::is_null(&self.reply));
+        let rule = self.rule.filter(|rule| is_wanted && !rule.reads_through())?;
         Some(Terms { lease: rule.lease()?, rebuild_within: rule.rebuild_within() })
     }
 }

@@ -4,7 +4,6 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::leases::Claims;
-use super::rule_for;
 use crate::client::{Client, Outcome};
 use crate::command::{Command, GET, Kind, MGET};
 use crate::config::{Config, Rule};
@@ -44,13 +43,13 @@ fn cells<'a>(config: &'a Config, reads: &'a [OwnedRequest]) -> Vec<Cell<'a>> {
     let mut cells = Vec::new();
     for (read, command) in reads.iter().map(|read| Command::new(read.view())).enumerate() {
         let cell = |key| {
-            let (rule, reply) = (rule_for(config, key), Bytes::new());
+            let (rule, reply) = (config.rule_for(key), Bytes::new());
             Cell { read, command, key, rule, reply, is_sheltered: false, is_due: false, attempt: None }
         };
         if command.spec.id == MGET.id {
             cells.extend(command.keys().map(cell));
         } else {
-            let is_refused = |key: &&[u8]| rule_for(config, key).is_some_and(|rule| rule.degrade || !rule.allows(key));
+            let is_refused = |key: &&[u8]| config.rule_for(key).is_some_and(|rule| rule.degrade || !rule.allows(key));
             cells.push(cell(command.keys().find(is_refused).or(command.keys().next()).unwrap_or_default()));
         }
     }
@@ -87,6 +86,7 @@ impl Client {
         if !asked.is_empty() && self.is_cluster() {
             self.look_in_time(&mut asked, true).await?;
         }
+        self.read_through(cells).await?;
         self.cover_outage(cells);
         Ok(())
     }

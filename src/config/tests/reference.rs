@@ -65,5 +65,5 @@ fn the_example_rule_states_the_defaults_of_a_rule() {
     let example = uncommented().try_deserialize::<Config>().unwrap().rules.remove(0);
     let bare = load(&format!("[[rule]]\nmatch = '{}'", example.pattern), &[]).rules.remove(0);
     assert_eq!(bare, Rule::new(example.pattern.clone()));
-    assert_eq!(bare, Rule { consistency: None, fallback: None, allow: None, ..example });
+    assert_eq!(bare, Rule { consistency: None, fallback: None, allow: None, origin: None, ..example });
 }

@@ -1,0 +1,122 @@
+//! Write-behind.
+
+use crate::postgres::Postgres;
+use crate::rig::*;
+use crate::support::{Launch, Proxy, Redis, await_reply, eventually};
+
+const JOURNAL: &str = "XLEN nearcache:{default}:journal";
+
+fn await_drained(redis: &Redis) {
+    eventually("the journal is empty", || redis.call(JOURNAL).int() == 0);
+    assert_eq!(redis.call("EXISTS nearcache:{default}:pending").int(), 0);
+}
+
+#[test]
+fn acknowledged_writes_outlive_every_process_and_arrive_in_order() {
+    let rig = Rig::new(&[USERS, WRITE, BEHIND]);
+    let proxy = rig.proxy();
+    let writes =
+        ["a", "b", "last"].into_iter().flat_map(|value| (1..=200).map(move |id| format!("SET user:{id} {value}")));
+    assert!(proxy.client().pipeline(writes).iter().all(|reply| *reply == "OK"));
+    drop(proxy);
+    assert_eq!(rig.db.statements(), 0);
+    let mut blocker = rig.db.session();
+    blocker.sql("BEGIN; SELECT * FROM users WHERE id = 150 FOR UPDATE");
+    let doomed = rig.worker();
+    eventually("the worker is stuck in a batch", || rig.db.connections("info LIKE 'UPDATE%' AND time > 0") == 1);
+    drop(doomed);
+    drop(blocker);
+    let _worker = rig.worker();
+    await_drained(&rig.redis);
+    assert_eq!(rig.db.sql("SELECT COUNT(*) FROM users WHERE name = 'last'"), "200");
+}
+
+#[test]
+fn a_key_that_is_evicted_before_its_write_is_applied_does_not_read_back_old() {
+    let journal = Redis::start();
+    let rig = Rig::new(&[&format!("[journal]\nurl = '{}'\n", journal.port.url()), USERS, WRITE, DELETE, BEHIND]);
+    rig.redis.run("CONFIG SET maxmemory 100mb; CONFIG SET maxmemory-policy allkeys-lru");
+    let proxy = rig.proxy();
+    let mut client = proxy.client();
+    cache(&proxy, &mut client, "user:1", "n1");
+    client.run("SET user:1 first; SET user:1 new; DEL user:2");
+    assert_eq!(client.call("GET user:1"), "new");
+    rig.redis.run("FLUSHALL");
+    assert_eq!(client.call("GET user:1"), "new");
+    assert_nil(&mut client, "user:2");
+    let _worker = rig.worker();
+    await_drained(&journal);
+    assert_eq!(rig.db.sql("SELECT name FROM users WHERE id <= 2"), "new");
+}
+
+#[test]
+fn a_write_is_refused_where_the_journal_could_be_evicted_or_is_full() {
+    let rig = Rig::new(&["[journal]\nmax_writes = 2\n", USERS, WRITE, BEHIND]);
+    rig.redis.run("CONFIG SET maxmemory 100mb; CONFIG SET maxmemory-policy allkeys-lfu");
+    let proxy = rig.proxy();
+    let mut client = proxy.client();
+    assert_refused(client.call("SET user:1 x"), "allkeys-lfu could evict the journal");
+    for command in ["sync", "doctor"] {
+        let (succeeded, output) = rig.finish(&[command]);
+        assert!(!succeeded && output.contains("could evict the journal"), "{output}");
+    }
+    rig.redis.run("CONFIG SET maxmemory-policy volatile-lru");
+    client.run("SET user:1 a; SET user:1 b");
+    assert_refused(client.call("SET user:1 c"), "journal is full");
+    assert_eq!(client.call("GET user:1"), "b");
+}
+
+#[test]
+fn a_write_that_postgres_refuses_becomes_a_dead_letter_and_holds_up_no_other() {
+    let (db, redis) = (Postgres::start(None), Redis::start());
+    let config = [&db.config(), PATIENT, USERS, WRITE, BEHIND].concat();
+    let proxy = Proxy::start(&redis.port, &config);
+    let mut client = proxy.client();
+    client.run(
+        "SET user:1 good; SET user:1 far-too-long-for-its-column; SET user:999 x; SET user:abc x; SET user:2 fine",
+    );
+    let worker = Launch::new(&config).worker(&redis.port.url());
+    await_drained(&redis);
+    assert_eq!(db.sql("SELECT name FROM users WHERE id <= 2 ORDER BY id"), "good\nfine");
+    await_reply(&mut client, "GET user:1", "good");
+    await_nil(&mut client, "user:999");
+    let dead = format!("{:?}", redis.call("XRANGE nearcache:{default}:dead - +"));
+    assert!(["far-too-long", "too long", "user:999", "changed no row"].iter().all(|it| dead.contains(it)), "{dead}");
+    eventually("the dead letters are counted", || worker.metric("journal_dead_letters") == 3);
+}
+
+#[test]
+fn writes_wait_out_a_failing_database_and_repeated_ones_merge() {
+    let rig = Rig::new(&[USERS, WRITE, BEHIND]);
+    rig.db.sql("RENAME TABLE users TO away");
+    let proxy = rig.proxy();
+    proxy.client().pipeline((1..=100).map(|count| format!("SET user:1 {count}")));
+    let worker = rig.worker();
+    eventually("the wait shows", || {
+        worker.metric("journal_length") == 100 && worker.metric("journal_lag_seconds") >= 1
+    });
+    assert!(worker.metric("journal_writes_total{outcome=\"retried\"}") > 0);
+    let before = rig.db.statements();
+    rig.db.sql("RENAME TABLE away TO users");
+    await_drained(&rig.redis);
+    assert_eq!(rig.db.sql("SELECT name FROM users WHERE id = 1"), "100");
+    assert_eq!((rig.db.statements() - before, worker.metric("journal_dead_letters")), (2, 0));
+}
+
+#[test]
+fn a_leader_that_was_paused_cannot_put_an_old_write_over_a_newer() {
+    let rig = Rig::new(&["timeout = '2s'\nidle_timeout = '1s'\n", USERS, WRITE, BEHIND]);
+    let (proxy, mut blocker) = (rig.proxy(), rig.db.session());
+    blocker.sql("LOCK TABLES users WRITE");
+    proxy.client().run("SET user:1 old");
+    let paused = rig.worker();
+    eventually("the worker has the write", || rig.db.connections("state LIKE '%metadata lock'") == 1);
+    paused.process.pause();
+    drop(blocker);
+    proxy.client().run("SET user:1 new");
+    let _successor = rig.worker();
+    await_drained(&rig.redis);
+    paused.process.resume();
+    paused.process.await_log("no longer leading");
+    assert_eq!(rig.db.sql("SELECT name FROM users WHERE id = 1 FOR UPDATE"), "new");
+}

@@ -1,0 +1,118 @@
+//! Write-through.
+
+use crate::postgres::Postgres;
+use crate::rig::*;
+use crate::support::{Proxy, Redis, assert_error, eventually};
+
+fn writes_reach_the_row_first(proxy: &Proxy, redis: &Redis, sql: impl Fn(&str) -> String) {
+    let (mut client, row) = (proxy.client(), || sql("SELECT name FROM users WHERE id = 1"));
+    cache(proxy, &mut client, "user:1", "n1");
+    for value in ["it's'; --", "same", "same"] {
+        assert_eq!(client.call(["SET", "user:1", value]), "OK");
+        assert_eq!((row(), redis.call("GET user:1").text()), (value.into(), value.into()));
+        cache(proxy, &mut client, "user:1", value);
+    }
+    assert_refused(client.call(["SET", "user:1", &"x".repeat(21)]), "too long");
+    assert_refused(client.call("SET user:999 x"), "changed no row");
+    assert_refused(client.call("SET user:01 x"), "changed no row");
+    assert_eq!((row(), redis.call("GET user:1").text()), ("same".into(), "same".into()));
+    assert_nil(&mut client, "user:999");
+    assert_eq!([client.call("DEL user:1").int(), client.call("UNLINK user:1").int()], [1, 0]);
+    assert_eq!(row(), "");
+    assert_nil(&mut client, "user:1");
+}
+
+#[test]
+fn set_and_del_change_mysql_first_and_a_failure_changes_nothing() {
+    let rig = Rig::new(&[USERS, WRITE, DELETE]);
+    writes_reach_the_row_first(&rig.proxy(), &rig.redis, |sql| rig.db.sql(sql));
+}
+
+#[test]
+fn set_and_del_change_postgres_first_and_a_failure_changes_nothing() {
+    let (db, redis) = (Postgres::start(None), Redis::start());
+    let proxy = Proxy::start(&redis.port, &[&db.config(), PATIENT, USERS, WRITE, DELETE].concat());
+    writes_reach_the_row_first(&proxy, &redis, |sql| db.sql(sql));
+}
+
+#[test]
+fn the_cache_gets_what_the_database_kept_and_an_upsert_cannot_use_another_spelling() {
+    let upsert = "write = 'INSERT INTO users VALUES (:id, UPPER(:value)) ON DUPLICATE KEY UPDATE name = UPPER(:value)'";
+    let rig = Rig::new(&[USERS, upsert]);
+    let proxy = rig.proxy();
+    let mut client = proxy.client();
+    assert_nil(&mut client, "user:900");
+    client.run("SET user:900 new");
+    cache(&proxy, &mut client, "user:900", "NEW");
+    assert_refused(client.call("SET user:0900 other"), "changed no row");
+    assert_eq!(rig.db.sql("SELECT name FROM users WHERE id = 900"), "NEW");
+}
+
+#[test]
+fn a_write_that_cannot_be_carried_is_an_error_and_aborts_its_transaction() {
+    let rig = Rig::new(&[USERS, WRITE]);
+    let proxy = rig.proxy();
+    let mut client = proxy.client();
+    cache(&proxy, &mut client, "user:1", "n1");
+    let writes = [
+        "APPEND user:1 x",
+        "SET user:1 x NX",
+        "SETEX user:1 9 x",
+        "MSET a b user:1 x",
+        "DEL user:1",
+        "RENAME a user:1",
+    ];
+    for write in writes.into_iter().chain(["INCR user:2", "GETDEL user:1", "EVAL return 1 user:1"]) {
+        assert_refused(client.call(write), "stands for a row");
+    }
+    let replies = client.pipeline(["MULTI", "SET a b", "SET user:1 x", "EXEC"]);
+    assert!(replies[2].is_error("ERR nearcache") && replies[3].is_error("EXECABORT"), "{replies:?}");
+    assert_eq!((rig.redis.call("GET user:1").text(), rig.redis.call("EXISTS a user:2").int()), ("n1".into(), 0));
+    assert_eq!(client.call("STRLEN user:1").int(), 2);
+    client.run("SELECT 1; SET user:1 elsewhere");
+    assert_eq!(rig.db.sql("SELECT name FROM users WHERE id = 1"), "n1");
+}
+
+#[test]
+fn a_client_that_may_not_write_a_key_cannot_write_its_row() {
+    let rig = Rig::new(&[USERS, WRITE, DELETE]);
+    rig.redis.run("ACL SETUSER one on >pw ~user:1 +get +set +pttl +@connection");
+    let proxy = rig.proxy();
+    let mut client = proxy.client();
+    client.run("AUTH one pw; SET user:1 mine");
+    assert_error(client.call("SET user:2 theirs"), "NOPERM");
+    assert_error(client.call("DEL user:1"), "NOPERM");
+    assert_eq!(rig.db.sql("SELECT name FROM users WHERE id <= 2 ORDER BY id"), "mine\nn2");
+    cache(&proxy, &mut client, "user:1", "mine");
+    client.run("SET user:1 again");
+    assert_eq!(client.call("GET user:1"), "again");
+}
+
+#[test]
+fn concurrent_writers_and_readers_leave_the_cache_and_the_database_agreeing() {
+    let rig = Rig::new(&[USERS, WRITE]);
+    let proxies = [rig.proxy(), rig.proxy()];
+    let mut clients: Vec<_> = (0..6).map(|index| proxies[index % 2].client()).collect();
+    for round in 0..40 {
+        for (index, client) in clients.iter_mut().enumerate() {
+            client.send(if index < 4 { format!("SET user:1 {round}-{index}") } else { "GET user:1".into() });
+        }
+        clients.iter_mut().for_each(|client| assert!(!client.read().is_error("")));
+        let (cached, row) = (rig.redis.call("GET user:1"), rig.db.sql("SELECT name FROM users WHERE id = 1"));
+        assert!(cached.raw() == b"$-1\r\n" || cached.text() == row, "{cached:?} is cached, but the row has {row}");
+    }
+}
+
+#[test]
+fn a_sidecar_that_dies_during_a_commit_leaves_no_old_value() {
+    let rig = Rig::on(crate::mysql::MySql::mariadb(&[]), &["timeout = '2s'\n", USERS, WRITE]);
+    let (doomed, other) = (rig.proxy(), rig.proxy());
+    let (mut writer, mut reader) = (doomed.client(), other.client());
+    cache(&other, &mut reader, "user:1", "n1");
+    // A commit now waits a second for another to share its flush.
+    rig.db.sql("SET GLOBAL binlog_commit_wait_count = 2, GLOBAL binlog_commit_wait_usec = 1000000");
+    writer.send("SET user:1 new");
+    eventually("the commit has begun", || rig.db.connections("info = 'COMMIT'") == 1);
+    drop(doomed);
+    assert_eq!(reader.call("GET user:1"), "new");
+}
