@@ -194,7 +194,7 @@ impl Client {
             self.require_access().await?;
         }
         if let Some(node) = self.subscribed_in_resp2().filter(|_| !pubsub::changes_subscriptions(command)) {
-            return self.relay(node, request).await;
+            return self.while_subscribed(node, request).await;
         }
         match command.kind {
             kind if kind.is_shared() => self.guarded_command(request).await,

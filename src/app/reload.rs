@@ -23,6 +23,7 @@ pub fn contents(flags: &Flags, config: &Config) -> Contents {
 /// `loaded` is what the files held when the settings were read.
 pub async fn watch(shared: Arc<Shared>, flags: Flags, mut hangup: Signal, mut loaded: Contents) {
     let mut seen = loaded.clone();
+    let may_be_empty = loaded.first().is_some_and(|file| file.as_ref().is_some_and(Vec::is_empty));
     shared.metrics.config_valid.set(1);
     loop {
         let is_signalled = tokio::time::timeout(POLL, hangup.recv()).await.is_ok();
@@ -33,7 +34,7 @@ pub async fn watch(shared: Arc<Shared>, flags: Flags, mut hangup: Signal, mut lo
             continue;
         }
         loaded = seen.clone();
-        let outcome = load(&flags, &running).and_then(|config| shared.reload(config));
+        let outcome = load(&flags, &running, may_be_empty).and_then(|config| shared.reload(config));
         match &outcome {
             Ok(()) => info!("reloaded the settings"),
             Err(cause) => error!("keeping the old settings: {cause:#}"),
@@ -43,9 +44,12 @@ pub async fn watch(shared: Arc<Shared>, flags: Flags, mut hangup: Signal, mut lo
     }
 }
 
-fn load(flags: &Flags, running: &Config) -> anyhow::Result<Config> {
+fn load(flags: &Flags, running: &Config, may_be_empty: bool) -> anyhow::Result<Config> {
     if let Some(path) = &flags.config {
         anyhow::ensure!(path.is_file(), "{} is not a file that can be read again", path.display());
+        // A failed export leaves such a file, and the defaults would drop every rule and `listen.password`.
+        let is_emptied = !may_be_empty && path.metadata()?.len() == 0;
+        anyhow::ensure!(!is_emptied, "{} is empty: to return to the defaults, leave a comment in it", path.display());
     }
     let mut config = Config::from_process(flags)?;
     for key in config.keep_fixed(running) {

@@ -51,6 +51,20 @@ impl Client {
         self.pinned_nodes(Pin::is_subscribed).first().copied().filter(|_| self.session.protocol == Protocol::Resp2)
     }
 
+    /// A node looks at a command's slot first, and its redirect would send the client past the sidecar.
+    pub(super) async fn while_subscribed(&mut self, node: NodeId, request: &OwnedRequest) -> Outcome {
+        let reply = self.exchange(node, request).await?;
+        if self.redirect(node, &reply).is_none() {
+            return self.reply(reply);
+        }
+        let name = request.view().arg(0).to_ascii_lowercase();
+        Err(Fail::error(format!(
+            "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this \
+             context",
+            name.escape_ascii()
+        )))
+    }
+
     pub(super) async fn change_subscriptions(&mut self, request: &OwnedRequest) -> Outcome {
         let view = request.view();
         let (channels, adds) = match Command::new(view).kind {

@@ -11,7 +11,7 @@ use crate::config::Mode;
 use crate::engine::{Closed, Effect, Placement};
 use crate::hot;
 use crate::resp::{OK, OwnedRequest};
-use crate::upstream::NodeId;
+use crate::upstream::{Login, NodeId};
 
 /// The most requests that are sent ahead of their replies.
 const DEPTH: usize = 256;
@@ -20,6 +20,14 @@ const DEPTH: usize = 256;
 pub(super) struct Sent {
     request: OwnedRequest,
     effect: Effect,
+}
+
+/// Whether Redis takes the command while a script keeps it busy.
+fn concerns_running_script(Command { spec, request, .. }: Command) -> bool {
+    match spec.name {
+        "script" | "function" => request.is(1, "kill") || request.is(1, "stats"),
+        name => name == "shutdown",
+    }
 }
 
 impl Client {
@@ -38,8 +46,22 @@ impl Client {
             Pinned::Subscribe(_) | Pinned::Unsubscribe(_) => self.change_subscriptions(request).await,
             _ if self.is_cluster() => self.cluster_command(kind, request).await,
             Pinned::Opaque => self.go_opaque(request).await,
+            Pinned::Admin if self.session.login.database != 0 && concerns_running_script(command) => {
+                self.without_database(request).await
+            }
             _ => self.relay(self.home(), request).await,
         }
+    }
+
+    /// A busy server refuses SELECT, so no new connection could get into the client's database.
+    async fn without_database(&mut self, request: &OwnedRequest) -> Outcome {
+        let (home, login) = (self.home(), Login { database: 0, ..self.session.login.clone() });
+        let target = self.engine().target(home, &login).ok_or(Closed::UpstreamLost)?;
+        let dialed = self.handle.shared.dialer.pinned(&target, self.session.protocol).await;
+        let mut connection = dialed.map_err(|error| Fail::Reply(error.reply()))?;
+        let args: Vec<_> = request.view().args().collect();
+        let reply = tokio::time::timeout(self.config.upstream.timeout, connection.call(&args)).await;
+        self.reply(reply.ok().and_then(Result::ok).ok_or(Closed::UpstreamLost)?)
     }
 
     /// A command that a link could carry, were it not for its size or the client's state.

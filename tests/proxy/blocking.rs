@@ -101,11 +101,15 @@ fn a_queue_worker_does_not_open_a_connection_for_each_job() {
 fn script_kill_does_not_queue_behind_its_script() {
     let rig = Rig::start("");
     rig.redis.run("CONFIG SET busy-reply-threshold 10");
-    let (mut runner, mut killer) = (rig.client(), rig.client());
-    runner.send(["EVAL", "while true do end", "0"]);
-    eventually("the script runs", || rig.redis.call("PING").is_error("BUSY"));
-    assert_eq!(killer.call("SCRIPT KILL"), "OK");
-    assert_error(runner.read(), "ERR Script killed");
+    for select in ["SELECT 0", "SELECT 3"] {
+        let (mut runner, mut killer) = (rig.client(), rig.client());
+        runner.run(select);
+        killer.run(select);
+        runner.send(["EVAL", "while true do end", "0"]);
+        eventually("the script runs", || rig.redis.call("PING").is_error("BUSY"));
+        assert_eq!(killer.call("SCRIPT KILL"), "OK", "after {select}");
+        assert_error(runner.read(), "ERR Script killed");
+    }
 }
 
 #[test]

@@ -78,6 +78,17 @@ fn a_bad_file_keeps_the_old_settings_and_says_so() {
 }
 
 #[test]
+fn an_emptied_file_does_not_drop_the_password() {
+    let redis = Redis::start();
+    let proxy = Proxy::start(&redis.port, "[listen]\npassword = 'pw'");
+    proxy.replace_file("nearcache.toml", "");
+    eventually("the file is refused", || proxy.metric("config_valid") == 0);
+    assert!(proxy.client().call("GET k").is_error("NOAUTH"));
+    proxy.replace_file("nearcache.toml", "# defaults");
+    proxy.await_reply("SET k v", "OK");
+}
+
+#[test]
 fn a_rotated_password_is_used_without_dropping_a_client() {
     let redis = Redis::start();
     redis.run("SET k v; ACL SETUSER app on >first ~* +@all");

@@ -139,6 +139,12 @@ fn one_client_may_subscribe_to_shard_channels_of_every_shard() {
 }
 
 #[test]
+fn a_subscriber_that_may_not_run_commands_is_told_so_and_never_redirected() {
+    let ((proxy, _cluster), twin) = (rig::start(), Redis::start());
+    Pair::new(&proxy, &twin, 2).step("SUBSCRIBE news; GET a; GET b; SET c 1; PING; UNSUBSCRIBE; GET c");
+}
+
+#[test]
 fn keyspace_events_of_every_shard_arrive_once() {
     let (proxy, _cluster) = rig::start();
     let [mut client, mut by_name, mut by_pattern] = [(); 3].map(|()| proxy.client());
