@@ -90,12 +90,8 @@ impl Client {
     pub(super) async fn unlock(&mut self, name: &[u8], token: &[u8]) -> Outcome<bool> {
         let token = resp::number(token).ok_or_else(|| Fail::error("ERR value is not an integer or out of range"))?;
         let released = self.new_lock(name, Duration::MAX)?.release_token(token).await;
-        for kept in self.locks.extract_if(.., |kept| kept.token == token && kept.name == name) {
-            // If Redis did not answer, the task tries once more as it stops.
-            if released == Ok(true) {
-                kept.task.abort();
-            }
-        }
+        // If Redis did not answer, the task tries once more as it stops.
+        self.locks.retain(|kept| kept.token != token || kept.name != name);
         let released = released.map_err(Fail::Reply)?;
         self.handle.shared.metrics.guards.locks.with_label_values(&["unlocked"]).inc_by(released.into());
         Ok(released)

@@ -39,6 +39,8 @@ pub(super) struct Guards {
     pub(super) stale: stale::Stale,
     /// By the rule's pattern, so that a reload keeps them.
     paces: HashMap<String, Pace>,
+    /// The locks being renewed, by record and token. Dropping one tells its task that it was unlocked.
+    pub(super) renewed: HashMap<(bytes::Bytes, i64), tokio::sync::oneshot::Sender<()>>,
     is_subscribed: bool,
     /// What Redis last said to a new connection without AUTH.
     admits_anonymous: bool,

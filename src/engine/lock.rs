@@ -173,6 +173,8 @@ impl Lock {
 
     /// Renews the lock until it is lost or unlocked, or until the sender of `stop` is dropped, which releases it.
     pub async fn keep(mut self, token: i64, stop: oneshot::Receiver<()>) {
+        let (on_unlock, unlocked) = oneshot::channel();
+        self.shared.lock().guards.renewed.insert((self.record.clone(), token), on_unlock);
         let renew = async {
             let mut pause = self.ttl / 3;
             loop {
@@ -189,9 +191,12 @@ impl Lock {
             }
         };
         let event = tokio::select! {
-            event = renew => event,
+            biased;
+            _ = unlocked => None,
             _ = stop => Some("abandoned"),
+            event = renew => event,
         };
+        self.stop_renewing(token);
         if let Some(event) = event {
             let was_held = self.ask(RELEASE, &[&self.owner], None).await.answers.contains(&1);
             self.shared.metrics.guards.locks.with_label_values(&[event]).inc_by(u64::from(was_held || event == "lost"));
@@ -201,7 +206,16 @@ impl Lock {
     /// Returns whether the token was the holder's. The error is the client's reply.
     pub async fn release_token(&self, token: i64) -> Result<bool, Bytes> {
         let votes = self.ask(RELEASE, &[&token.to_string()], None).await;
-        if votes.carry(|_| true) { Ok(votes.answers.contains(&1)) } else { Err(votes.error) }
+        let was_held = if votes.carry(|_| true) { votes.answers.contains(&1) } else { return Err(votes.error) };
+        if was_held {
+            self.stop_renewing(token);
+        }
+        Ok(was_held)
+    }
+
+    fn stop_renewing(&self, token: i64) {
+        let on_unlock = self.shared.lock().guards.renewed.remove(&(self.record.clone(), token));
+        drop(on_unlock);
     }
 }
 

@@ -34,6 +34,19 @@ fn a_lock_has_one_holder_and_only_its_token_unlocks_it() {
 }
 
 #[test]
+fn locks_that_a_pool_unlocks_on_another_connection_do_not_pile_up_or_count_as_lost() {
+    let fleet = Fleet::single("");
+    let [mut taker, mut releaser] = [(); 2].map(|()| fleet.sidecars[0].client());
+    for ttl in [600_000; 1100].into_iter().chain([1500]) {
+        let token = taker.call(format!("NEARCACHE LOCK job {ttl}")).int();
+        assert_eq!(releaser.call(format!("NEARCACHE UNLOCK job {token}")), "1");
+    }
+    taker.call("NEARCACHE LOCK job 600000").int();
+    sleep_ms(700);
+    assert_eq!(fleet.metric("locks_total{event=\"lost\"}"), 0);
+}
+
+#[test]
 fn a_lock_is_renewed_while_its_client_stays_and_released_when_it_leaves_or_resets() {
     in_every_form(|fleet| {
         let [mut first, mut second] = fleet.clients();
