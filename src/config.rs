@@ -175,6 +175,7 @@ impl Config {
         value::count_within("workers", self.workers, 1..=256)?;
         self.listen.check()?;
         self.upstream.check()?;
+        self.check_loop()?;
         self.cache.check()?;
         self.locks.check()?;
         for (index, rule) in self.rules.iter().enumerate() {
@@ -187,5 +188,14 @@ impl Config {
             );
         }
         self.limits.check()
+    }
+
+    fn check_loop(&self) -> Result<()> {
+        for endpoint in &self.upstream.url.endpoints {
+            let address = endpoint.to_string().replace("localhost:", "127.0.0.1:").parse().map(Address::Tcp);
+            let is_own = address.is_ok_and(|address| self.listen.addresses.contains(&address));
+            anyhow::ensure!(!is_own, "`upstream.url` names {endpoint}, which is the sidecar's own `listen.addresses`");
+        }
+        Ok(())
     }
 }

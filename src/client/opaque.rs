@@ -17,6 +17,9 @@ impl Client {
     pub(super) async fn go_opaque(&mut self, request: &OwnedRequest) -> Outcome {
         let node = self.home();
         self.pin_for(node, Kind::Pinned(Pinned::Opaque)).await?;
+        if self.pins.on(node).pinging {
+            self.call(node, &[b"PING"]).await?;
+        }
         let mut flushes = self.pins.transaction.take().is_some_and(|transaction| transaction.effect.flushes());
         self.send(node, request.bytes());
         let outcome = poll_fn(|cx| self.poll_opaque(node, &mut flushes, cx)).await;

@@ -4,9 +4,11 @@
 use std::collections::HashSet;
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::AsyncWrite;
+use tokio::time::Instant;
 
 use super::pubsub::Confirmation;
 use super::routed::Watch;
@@ -35,6 +37,9 @@ pub(super) struct Pin {
     pub wrote: bool,
     /// Its sending half is closed.
     pub spent: bool,
+    /// Its next reply answers a PING of the proxy's own.
+    pub pinging: bool,
+    pinged_at: Instant,
 }
 
 #[derive(Default)]
@@ -70,7 +75,15 @@ impl Pin {
     }
 
     fn is_reusable(&self) -> bool {
-        !self.has_state() && !self.private && !self.spent && self.owed == 0
+        !self.has_state() && !self.private && !self.spent && !self.pinging && self.owed == 0
+    }
+
+    /// The server's `timeout` must not end the pin of a client that is busy on the links.
+    fn keep_alive(&mut self, interval: Duration) {
+        if !self.pinging && !self.sticky && !self.is_subscribed() && self.pinged_at.elapsed() >= interval {
+            (self.pinging, self.pinged_at) = (true, Instant::now());
+            self.connection.output.tail().command(&[b"PING"]);
+        }
     }
 }
 
@@ -144,7 +157,7 @@ impl Client {
                 self.handle.shared.dialer.pinned(&target, key.protocol).await.map_err(|e| Fail::Reply(e.reply()))?
             }
         };
-        let [watching, sticky, private, identified, wrote, spent] = [false; 6];
+        let [watching, sticky, private, identified, wrote, spent, pinging] = [false; 7];
         let subscribed = Default::default();
         self.pins.held.push(Pin {
             key,
@@ -157,6 +170,8 @@ impl Client {
             identified,
             wrote,
             spent,
+            pinging,
+            pinged_at: Instant::now(),
         });
         Ok(self.pins.on(node))
     }
@@ -264,6 +279,7 @@ impl Client {
                 let is_array = frame[0] == b'*' && pin.key.protocol == Protocol::Resp2;
                 let is_push = frame[0] == b'>' || (is_array && (wants_confirmation || pin.is_subscribed()));
                 match is_push.then(|| Confirmation::apply(&frame, pin)) {
+                    None if pin.pinging => pin.pinging = false,
                     None | Some(Confirmation::Pong) => return Poll::Ready(Ok(frame)),
                     Some(Confirmation::Applied) if wants_confirmation => return Poll::Ready(Ok(frame)),
                     // Redis ends a shard channel's subscriptions when its slot moves.
@@ -284,6 +300,9 @@ impl Client {
     pub(super) fn poll_idle_pins(&mut self, cx: &mut Context) -> Result<bool, Closed> {
         for index in (0..self.pins.held.len()).rev() {
             let matters = self.pins.held[index].has_state() || self.pins.transaction.is_some();
+            if self.pins.transaction.is_none() {
+                self.pins.held[index].keep_alive(self.config.upstream.timeout);
+            }
             if self.poll_pin(index, false, cx).is_ready() {
                 if matters {
                     return Err(Closed::UpstreamLost);

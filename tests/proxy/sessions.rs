@@ -1,7 +1,7 @@
 //! Commands that act on a connection act on the client that sent them, though clients share a link.
 
 use crate::rig::{Rig, Twins};
-use crate::support::{Launch, NO_TIMERS, Redis, Reply};
+use crate::support::{Launch, NO_TIMERS, Redis, Reply, eventually};
 
 #[test]
 fn a_client_librarys_handshake_in_one_write_gets_the_answers_of_redis() {
@@ -138,6 +138,22 @@ fn client_info_and_id_describe_the_client_and_not_the_link() {
     assert_eq!(["id", "name", "db", "user"].map(|name| info_field(&info, name)), [&id.text(), "mine", "4", "ann"]);
     assert_ne!(other.call("CLIENT ID"), id);
     assert_eq!(info_field(&other.call("CLIENT INFO"), "name"), "");
+}
+
+#[test]
+fn the_servers_idle_timeout_spares_a_busy_client_whose_pinned_connection_rests() {
+    let rig = Rig::start("[upstream]\ntimeout = '1s'");
+    rig.redis.run("SET k v; CONFIG SET timeout 3");
+    let (mut busy, mut idle) = (rig.client(), rig.client());
+    let id = busy.call("CLIENT ID");
+    idle.run("CLIENT ID");
+    eventually("the idle client is closed", || {
+        assert_eq!(busy.call("GET k"), "v");
+        rig.redis.run("PING");
+        rig.proxy.metric("connections") < 2
+    });
+    assert_eq!(idle.read_to_close(), "");
+    assert_eq!(busy.call("CLIENT ID").int(), id.int());
 }
 
 #[test]

@@ -49,6 +49,14 @@ fn a_bad_value_names_its_key() {
 }
 
 #[test]
+fn the_sidecar_cannot_be_its_own_upstream() {
+    assert_files_are_refused(&[
+        ("upstream.url = 'redis://127.0.0.1:6380'", "own `listen.addresses`"),
+        ("upstream.url = 'redis://localhost'\nlisten.addresses = ['127.0.0.1:6379']", "own `listen.addresses`"),
+    ]);
+}
+
+#[test]
 fn a_bad_choice_lists_the_good_ones() {
     assert_files_are_refused(&[
         ("cache.consistency = 'eventual'", "`strict`, `coordinated`, `bounded`"),
