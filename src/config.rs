@@ -140,7 +140,7 @@ impl Config {
             keep("locks.nodes", &mut self.locks, &running.locks),
             keep("log", &mut self.log, &running.log),
             keep("journal", &mut self.journal, &running.journal),
-            keep("sync", &mut self.sync, &running.sync),
+            keep("sync.group", &mut self.sync.group, &running.sync.group),
             is_elsewhere.then(|| keep("upstream.url", &mut self.upstream, &running.upstream)).flatten(),
         ];
         differed.into_iter().flatten().collect()

@@ -35,7 +35,7 @@ const RETRY: Duration = Duration::from_millis(500);
 const READY_LAG: Duration = Duration::from_secs(5);
 const REPORT: Duration = Duration::from_millis(250);
 
-/// One spell of leading.
+/// One spell of leading, under one version of the settings.
 struct Term {
     origin: Arc<Origin>,
     config: Arc<Config>,
@@ -83,21 +83,31 @@ pub async fn run(origin: Arc<Origin>, ready: watch::Sender<bool>, stop: impl Fut
             () = &mut stop => return Ok(()),
         };
         info!("leading");
-        let (term, metrics) = (Term::new(&origin, lead), origin.metrics());
-        metrics.leader.set(1);
         tokio::select! {
-            () = term.work(&ready) => {}
-            () = term.lead.hold() => warn!("no longer leading"),
+            () = serve_terms(&origin, &lead, &ready) => {}
+            () = lead.hold() => warn!("no longer leading"),
             () = &mut stop => {
-                term.lead.resign().await;
+                lead.resign().await;
                 return Ok(());
             }
         }
-        for gauge in [&metrics.leader, &metrics.rules_owed, &metrics.journal_length, &metrics.dead_letters] {
-            gauge.set(0);
+    }
+}
+
+/// New settings begin a new term, under the same lead.
+async fn serve_terms(origin: &Arc<Origin>, lead: &Lead, ready: &watch::Sender<bool>) {
+    loop {
+        let term = Term::new(origin, lead.clone());
+        let outdated = async {
+            while Arc::ptr_eq(&term.config, &origin.config()) {
+                sleep(REPORT).await;
+            }
+        };
+        ready.send_replace(true);
+        tokio::select! {
+            () = term.work(ready) => {}
+            () = outdated => {}
         }
-        metrics.binlog_lag.set(0.0);
-        metrics.journal_lag.set(0.0);
     }
 }
 
@@ -132,11 +142,23 @@ async fn check(origin: &Origin) -> Result<()> {
     Ok(())
 }
 
+impl Drop for Term {
+    fn drop(&mut self) {
+        let metrics = self.origin.metrics();
+        for gauge in [&metrics.leader, &metrics.rules_owed, &metrics.journal_length, &metrics.dead_letters] {
+            gauge.set(0);
+        }
+        metrics.binlog_lag.set(0.0);
+        metrics.journal_lag.set(0.0);
+    }
+}
+
 impl Term {
     fn new(origin: &Arc<Origin>, lead: Lead) -> Self {
+        origin.metrics().leader.set(1);
         let config = origin.config();
         let tables = rules_with_tables(&config);
-        let filters = tables.iter().map(|rule| rule.has_filter().then(|| Keeper::new(origin, rule))).collect();
+        let filters = tables.iter().map(|rule| rule.filter_keys.is_some().then(|| Keeper::new(origin, rule))).collect();
         let progress = Progress::new(origin.redis.clone(), lead.clone(), &tables);
         Self { origin: origin.clone(), config, lead, tables, filters, progress, synced_at: Cell::new(Instant::now()) }
     }
@@ -158,7 +180,7 @@ impl Term {
         };
         let filters = join_all(self.filters.iter().flatten().map(|filter| filter.run(&self.origin)));
         let warm_ups = join_all(self.config.mappings().map(|mapping| warm::on_schedule(&self.origin, mapping)));
-        tokio::join!(follow, drain, filters, warm_ups);
+        tokio::join!(follow, drain, filters, warm_ups, std::future::pending::<()>());
     }
 
     async fn report_lag(&self, ready: &watch::Sender<bool>) {

@@ -143,3 +143,55 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 6m}
       - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="NearcacheSidecarDown"}', value: 1}]}
+
+  - name: a database that begins to shed queries, after values that it merely rejected
+    interval: 1m
+    input_series:
+      - {series: 'nearcache_database_queries_total{job="shop",instance="a",outcome="ok"}', values: 0+900x40}
+      - {series: 'nearcache_database_queries_total{job="shop",instance="a",outcome="rejected"}', values: 0+200x40}
+      - {series: 'nearcache_database_queries_total{job="shop",instance="a",outcome="shed"}', values: 0x20 200+200x19}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m}
+      - {expr: *firing, eval_time: 35m, exp_samples: [{labels: '{alertname="NearcacheDatabaseFailing"}', value: 1}]}
+
+  - name: a takeover, and then workers that have gone
+    interval: 1m
+    input_series:
+      - {series: 'nearcache_sync_leader{job="shop",instance="s"}', values: 0x30}
+      - {series: 'nearcache_sync_leader{job="sync",instance="a"}', values: 1x5 stale}
+      - {series: 'nearcache_sync_leader{job="sync",instance="b"}', values: 0x5 1x10 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 15m}
+      - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="NearcacheSyncLeaderMissing"}', value: 1}]}
+
+  - name: a moment of binlog lag, and then a silent database
+    interval: 1m
+    input_series:
+      - {series: 'nearcache_binlog_lag_seconds{job="sync",instance="a"}', values: 0 0 20 0 0 0 60+60x9}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="NearcacheBinlogLagHigh"}', value: 1}]}
+
+  - name: one cascade, and then one a minute
+    interval: 1m
+    input_series:
+      - {series: 'nearcache_rule_invalidations_total{job="sync",instance="a",cause="cascade"}', values: 0x5 1x10 2+1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 15m}
+      - {expr: *firing, eval_time: 35m, exp_samples: [{labels: '{alertname="NearcacheRulesInvalidatedOften"}', value: 1}]}
+
+  - name: a journal that stops draining
+    interval: 1m
+    input_series:
+      - {series: 'nearcache_journal_lag_seconds{job="sync",instance="a"}', values: 1x5 61+60x9}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="NearcacheJournalLagHigh"}', value: 1}]}
+
+  - name: a dead letter
+    interval: 1m
+    input_series:
+      - {series: 'nearcache_journal_dead_letters{job="sync",instance="a"}', values: 0x5 1x5}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m}
+      - {expr: *firing, eval_time: 7m, exp_samples: [{labels: '{alertname="NearcacheDeadLetters"}', value: 1}]}

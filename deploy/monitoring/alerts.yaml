@@ -100,3 +100,54 @@ groups:
         annotations:
           summary: "Prometheus cannot scrape {{ $value }} of the sidecars of {{ $labels.job }}."
           runbook_url: docs/runbook.md#nearcachesidecardown
+
+      - alert: NearcacheDatabaseFailing
+        expr: |
+          sum by (namespace, job) (rate(nearcache_database_queries_total{outcome=~"error|shed"}[5m]))
+          / sum by (namespace, job) (rate(nearcache_database_queries_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the database queries of {{ $labels.job }} fail or are shed."
+          runbook_url: docs/runbook.md#nearcachedatabasefailing
+
+      # Whatever the job is called, one that had a leader in the last day should have one now.
+      - alert: NearcacheSyncLeaderMissing
+        expr: |
+          max by (namespace, job) (max_over_time(nearcache_sync_leader[1d])) == 1
+          unless on (namespace, job) nearcache_sync_leader == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker of {{ $labels.job }} leads."
+          runbook_url: docs/runbook.md#nearcachesyncleadermissing
+
+      - alert: NearcacheBinlogLagHigh
+        expr: max by (namespace, job) (nearcache_binlog_lag_seconds) > 10
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} is {{ $value | humanizeDuration }} behind the binlog."
+          runbook_url: docs/runbook.md#nearcachebinloglaghigh
+
+      - alert: NearcacheRulesInvalidatedOften
+        expr: sum by (namespace, job, cause) (increase(nearcache_rule_invalidations_total[30m])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} keeps invalidating whole rules: {{ $labels.cause }}."
+          runbook_url: docs/runbook.md#nearcacherulesinvalidatedoften
+
+      - alert: NearcacheJournalLagHigh
+        expr: max by (namespace, job) (nearcache_journal_lag_seconds) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A write has waited {{ $value | humanizeDuration }} in the journal of {{ $labels.job }}."
+          runbook_url: docs/runbook.md#nearcachejournallaghigh
+
+      - alert: NearcacheDeadLetters
+        expr: max by (namespace, job) (nearcache_journal_dead_letters) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The database refused {{ $value }} acknowledged writes in the journal of {{ $labels.job }}."
+          runbook_url: docs/runbook.md#nearcachedeadletters

@@ -166,7 +166,7 @@ fn find_block(input: &[u8], engine: &Engine) -> Block {
         };
         let command = Command::new(request.view());
         let (kind, is_valid) = (command.kind, command.has_valid_arity());
-        if engine.guards_write(command) {
+        if engine.guards_write(command) || engine.reads_origin(command) {
             return Block::Unfit;
         }
         block.push(request);

@@ -30,6 +30,11 @@ impl Client {
                 let reads = self.gather(request, |next, _| matches!(next.kind, Kind::Cached(_)));
                 self.guarded_reads(&reads).await
             }
+            Some(Intercept::WatchedRead) if !is_pinned => {
+                let reply = self.handle.run(|engine, id| engine.submit(id, command)).await?;
+                let reply = self.read_through_pinned(request, reply).await?;
+                self.reply(reply)
+            }
             Some(Intercept::OriginWrite) => self.write_to_origin(command).await,
             Some(Intercept::Backfill) if !is_pinned => {
                 let writes = self.gather(request, |_, intercept| intercept == Some(Intercept::Backfill));

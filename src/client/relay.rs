@@ -175,16 +175,21 @@ impl Client {
             _ => Awaiting::Reply,
         };
         let reply = self.receive(node, awaiting).await;
-        let mut engine = self.handle.shared.lock();
-        engine.after(&sent.effect, node, reply.as_deref().unwrap_or_default());
-        let reply = reply?;
-        engine.repeat_deletes(self.handle.id, &sent.effect, &reply);
-        if reply.len() >= hot::BIG {
-            engine.note_reply(self.handle.id, command, &reply);
-        }
-        drop(engine);
+        let reply = {
+            let mut engine = self.handle.shared.lock();
+            engine.after(&sent.effect, node, reply.as_deref().unwrap_or_default());
+            let reply = reply?;
+            engine.repeat_deletes(self.handle.id, &sent.effect, &reply);
+            if reply.len() >= hot::BIG {
+                engine.note_reply(self.handle.id, command, &reply);
+            }
+            reply
+        };
         let (is_ok, in_transaction) = (reply == OK, self.pins.transaction.is_some());
-        let reply = self.follow_transaction(node, &sent.request, reply)?;
+        let mut reply = self.follow_transaction(node, &sent.request, reply)?;
+        if self.config.database.url.is_some() {
+            reply = Box::pin(self.read_through_pinned(&sent.request, reply)).await?;
+        }
         let pin = self.pins.on(node);
         // Libraries probe for features on every connection. A command that Redis lacks must not cost each one a pin.
         if !reply.starts_with(b"-ERR unknown ") || command.kind != Kind::Pinned(Pinned::Unknown) {

@@ -12,8 +12,10 @@ use crate::upstream::NodeId;
 pub(super) struct Transaction {
     pub effect: Effect,
     /// How many commands Redis has queued, and those among them that act on the client.
-    count: usize,
-    on_client: Vec<(usize, OwnedRequest)>,
+    pub count: usize,
+    pub on_client: Vec<(usize, OwnedRequest)>,
+    /// Those whose nils an origin fills.
+    pub on_origin: Vec<(usize, OwnedRequest)>,
     /// In a Cluster the commands wait here, until EXEC shows their node.
     pub queued: Vec<OwnedRequest>,
     pub bytes: u64,

@@ -56,6 +56,8 @@ pub struct Mapping {
     pub read: Option<Query>,
     /// Returns one column for each capture.
     pub keys: Option<Query>,
+    /// The same for every row, if the rule has a filter. One is safe only while the binlog tells it of new rows.
+    pub filter_keys: Option<Query>,
     pub write: Option<Query>,
     pub delete: Option<Query>,
     /// `None` if the rule carries nothing to the database.
@@ -114,10 +116,15 @@ impl Origin {
                 let is_used = query.parameters.contains(&Parameter::Capture(index));
                 ensure!(is_used, "`origin.{name}` does not use :{capture}");
                 let must_be_exact = name == "delete" || (name == "read" && (writes || self.table.is_some()));
+                let mut columns = query.exact.iter().filter(|(at, _)| *at == index).map(|(_, column)| column);
                 ensure!(
-                    query.exact.contains(&index) || !must_be_exact,
+                    columns.clone().next().is_some() || !must_be_exact,
                     "`origin.{name}` must have the condition `column = :{capture}`, \
                      or else other spellings of a key could outlive a change to its row"
+                );
+                ensure!(
+                    name != "read" || self.table.is_none() || columns.any(|it| it.eq_ignore_ascii_case(capture)),
+                    "with `origin.table`, <{capture}> names a column, so `read` must have `{capture} = :{capture}`"
                 );
             }
         }
@@ -125,11 +132,14 @@ impl Origin {
             ensure!(keys.parameters.is_empty(), "`origin.keys` takes no parameters");
             ensure!(!template.names().is_empty(), "`origin.keys` needs a <name> in the pattern");
         }
+        let filter_keys =
+            keys.as_ref().zip(self.table.as_ref()).map(|(keys, it)| keys.of_every_row(it, template.names()));
         self.mapping = Some(Arc::new(Mapping {
             name: pattern.to_string(),
             template,
             read,
             keys,
+            filter_keys,
             write,
             delete,
             write_mode: writes.then(|| self.write_mode.unwrap_or(WriteMode::Through)),
@@ -156,8 +166,8 @@ impl Origin {
             self.table.is_none() || dialect == Dialect::MySql,
             "`origin.table` needs the binlog of MySQL or MariaDB"
         );
-        let columns = self.read.as_deref().map_or(1, |sql| query::least_columns(sql, dialect));
-        ensure!(self.write.is_none() || columns == 1, "`origin.write` needs a `read` of one column");
+        let is_wide = self.read.as_deref().is_some_and(|sql| query::is_wide(sql, dialect));
+        ensure!(self.write.is_none() || !is_wide, "`origin.write` needs a `read` of one column");
         ensure!(
             (1e-6..=0.5).contains(&self.false_positives),
             "`origin.false_positives` must be between 0.000001 and 0.5"
@@ -170,8 +180,8 @@ impl Origin {
 }
 
 impl Mapping {
-    /// A filter is safe only while a feed tells it of new rows.
-    pub fn has_filter(&self) -> bool {
-        self.keys.is_some() && self.table.is_some()
+    /// The query that takes a value to the database, or with `None` a delete.
+    pub fn carrier(&self, value: Option<&[u8]>) -> Option<&Query> {
+        if value.is_some() { self.write.as_ref() } else { self.delete.as_ref() }
     }
 }

@@ -61,6 +61,8 @@ pub(super) struct Passage {
 pub enum Intercept {
     /// A rule has a say in what a read that missed is told.
     Read,
+    /// Under WATCH, only an origin has.
+    WatchedRead,
     /// A write to a key for which this sidecar has handed out a nil.
     Backfill,
     /// A write to a key whose rule carries writes to the database.
@@ -79,7 +81,10 @@ impl Engine {
                 for_gets || rule.degrade || !rule.serve_stale.is_zero() || !rule.allows(key)
             };
             let is_guarded = command.keys().any(|key| self.rules.find(key).is_some_and(|rule| has_a_say(rule, key)));
-            return (is_guarded && !self.queues[id].bypass).then_some(Intercept::Read);
+            return match self.queues[id].bypass {
+                false => is_guarded.then_some(Intercept::Read),
+                true => self.reads_origin(command).then_some(Intercept::WatchedRead),
+            };
         }
         if self.writes_to_origin(command) && self.load_key(id, b"").0 == self.config.upstream.url.database {
             return Some(Intercept::OriginWrite);
@@ -100,6 +105,13 @@ impl Engine {
                 && (self.leased_keys(command).next().is_some() || !self.deleted_twice(command).is_empty())
         };
         self.rules.has_guards() && (is_outdating() || self.writes_to_origin(command))
+    }
+
+    /// Whether a nil in a command's reply may stand for a row that has yet to be loaded.
+    pub fn reads_origin(&self, command: Command) -> bool {
+        self.config.database.url.is_some()
+            && (command.spec.id == GET.id || command.spec.id == MGET.id)
+            && command.keys().any(|key| self.rules.find(key).is_some_and(Rule::reads_through))
     }
 
     fn writes_to_origin(&self, command: Command) -> bool {

@@ -71,8 +71,8 @@ impl Database {
     /// The key's value, or `None` if it has none. Only the database's own word gives `None`.
     pub async fn read(&self, mapping: &Mapping, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let (query, captures) = (mapping.read.as_ref().expect("the rule reads"), captures(mapping, key));
-        let (mut connection, _turn, found) = self.start(First::Read(query, &captures)).await?;
-        connection.take().into_iter().for_each(|connection| self.put_back(connection));
+        let (connection, _turn, found) = self.start(First::Read(query, &captures)).await?;
+        connection.into_iter().for_each(|connection| self.put_back(connection));
         match found {
             Ok(Some(Found { value: Some(value), .. })) if value.len() > MAX_VALUE => {
                 Err(Error::new(Fault::Rejected, "the value is larger than 16 MiB"))
@@ -191,9 +191,7 @@ impl Transaction<'_> {
         value: Option<&[u8]>,
     ) -> Result<(u64, Option<Vec<u8>>)> {
         let rejected = |reason| Error::new(Fault::Rejected, reason);
-        let query = if value.is_some() { &mapping.write } else { &mapping.delete };
-        let (query, read) =
-            query.as_ref().zip(mapping.read.as_ref()).ok_or_else(|| rejected("the rule has no query for it"))?;
+        let (query, read) = mapping.carrier(value).zip(mapping.read.as_ref()).expect("the rule carries this write");
         let (session, captures, started) = (&mut *self.connection.session, captures(mapping, key), Instant::now());
         let work = async {
             let rows =

@@ -28,6 +28,18 @@ const LATEST: &str = "--nearcache:peek
 local id = redis.call('HGET', KEYS[2], ARGV[1])
 return id and redis.call('XRANGE', KEYS[1], id, id) or {}";
 
+/// Its arguments are how many writes to return at most, and after how many bytes to stop.
+const OLDEST: &str = "--nearcache:peek
+local entries, from, room = {}, '-', tonumber(ARGV[2])
+while #entries < tonumber(ARGV[1]) and room > 0 do
+  local entry = redis.call('XRANGE', KEYS[1], from, '+', 'COUNT', 1)[1]
+  if not entry then break end
+  entries[#entries + 1], from = entry, '(' .. entry[1]
+  for _, part in ipairs(entry[2]) do room = room - #part end
+end
+return entries";
+const BATCH_BYTES: usize = 4 << 20;
+
 /// Its arguments are the limit on dead letters, and then an id, a key and an error or nothing for each write.
 /// XDEL comes first: a Redis that is out of memory lets a script go on once it has written.
 const FINISH: &str = "--nearcache:store
@@ -111,14 +123,14 @@ impl Journal {
     }
 
     pub async fn oldest(&self, count: usize) -> Result<Vec<Write>> {
-        parse(&self.redis.call(&[b"XRANGE", &self.keys[0], b"-", b"+", b"COUNT", count.to_string().as_bytes()]).await?)
+        parse(&self.eval(OLDEST, &[count.to_string().as_bytes(), BATCH_BYTES.to_string().as_bytes()]).await?)
     }
 
-    /// Removes writes. One that comes with an error becomes a dead letter.
-    pub async fn finish(&self, writes: &[Write], errors: &[Option<String>]) -> Result<()> {
+    /// Removes writes. With an error, they become dead letters.
+    pub async fn finish(&self, writes: &[Write], error: Option<&str>) -> Result<()> {
         let mut args = vec![self.limit.as_bytes()];
-        for (write, error) in writes.iter().zip(errors) {
-            args.extend([&write.id[..], &write.key, error.as_deref().unwrap_or_default().as_bytes()]);
+        for write in writes {
+            args.extend([&write.id[..], &write.key, error.unwrap_or_default().as_bytes()]);
         }
         self.eval(FINISH, &args).await.map(drop)
     }

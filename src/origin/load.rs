@@ -26,7 +26,7 @@ impl Origin {
     /// What a key that Redis lacked reads as.
     pub async fn load(&self, mapping: &Mapping, key: &[u8]) -> Result<Option<Bytes>> {
         let count = |outcome| self.metrics().reads.with_label_values(&[outcome]).inc();
-        let (deadline, mut may_filter) = (Instant::now() + 2 * self.lease_time(key), mapping.has_filter());
+        let (deadline, mut may_filter) = (Instant::now() + 2 * self.lease_time(key), mapping.filter_keys.is_some());
         while Instant::now() < deadline {
             if let Some(known) = self.peek(key).await? {
                 count(if known.is_some() { "waited" } else { "remembered" });

@@ -55,7 +55,7 @@ impl Origin {
         }
         // The row is locked, so writers seize the key in the order of their commits.
         let seizing = async {
-            if mapping.has_filter() && value.is_some() {
+            if mapping.filter_keys.is_some() && value.is_some() {
                 Filter::new(&self.redis, mapping).add(key).await?;
             }
             self.seize(key).await

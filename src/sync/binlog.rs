@@ -141,7 +141,7 @@ impl<'a> Session<'a> {
                 head
             }
         };
-        let tables = tables(&mut server, &term.config, &term.tables).await?;
+        let tables = term.describe(&mut server).await?;
         let stream = server.stream(&position).await?;
         info!(position = saved, "following the binlog");
         term.filters.iter().flatten().for_each(|filter| filter.begin());
@@ -191,12 +191,7 @@ impl<'a> Session<'a> {
         };
         self.invalidate(&changes, is_visible.then_some(&position)).await?;
         if changes.schema {
-            self.reader.tables = tables(&mut self.server, &self.term.config, &self.term.tables).await?;
-            for table in &self.reader.tables {
-                if let Role::Unfit(reason) = &table.role {
-                    error!("each change now invalidates a whole rule: {reason}");
-                }
-            }
+            self.reader.tables = self.term.describe(&mut self.server).await?;
         }
         if !is_visible && !is_empty {
             self.repeats.push_back((Instant::now() + REPEAT_AFTER, changes, position));
@@ -254,6 +249,16 @@ impl<'a> Session<'a> {
 }
 
 impl Term {
+    async fn describe(&self, server: &mut Server) -> Result<Vec<Table>> {
+        let tables = tables(server, &self.config, &self.tables).await?;
+        for table in &tables {
+            if let Role::Unfit(reason) = &table.role {
+                error!("each change now invalidates a whole rule: {reason}");
+            }
+        }
+        Ok(tables)
+    }
+
     /// Precedes saving that these rules are owed, each for its cause.
     async fn widen(&self, rules: &std::collections::BTreeMap<usize, &'static str>) {
         for (&rule, &cause) in rules {

@@ -116,7 +116,7 @@ impl Keeper {
 
     async fn build(&self, origin: &Origin) -> Result<u64> {
         self.state.lock().await.missed = Some(Vec::new());
-        let mut scan = origin.scan(&self.mapping).await?;
+        let mut scan = origin.scan(&self.mapping, &self.mapping.filter_keys).await?;
         let count = scan.count().await?;
         let (mut bits, mut keys) = (Bits::new(count, self.mapping.false_positives)?, scan.keys().await?);
         while let Some(key) = keys.try_next().await? {

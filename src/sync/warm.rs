@@ -79,7 +79,7 @@ pub(super) async fn on_schedule(origin: &Origin, mapping: &Mapping) {
 }
 
 async fn warm(origin: &Origin, mapping: &Mapping, mut report: impl FnMut(Tally)) -> Result<Tally> {
-    let (config, mut scan) = (origin.config(), origin.scan(mapping).await?);
+    let (config, mut scan) = (origin.config(), origin.scan(mapping, &mapping.keys).await?);
     let mut tally = Tally { total: scan.count().await?, ..Tally::default() };
     let (step, mut due) = (Duration::from_secs(1) / config.sync.warm_rate as u32, Instant::now());
     let config = &config;

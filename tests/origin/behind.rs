@@ -2,7 +2,7 @@
 
 use crate::postgres::Postgres;
 use crate::rig::*;
-use crate::support::{Launch, Proxy, Redis, await_reply, eventually};
+use crate::support::{Launch, Proxy, Redis, await_reply, eventually, sleep_ms};
 
 const JOURNAL: &str = "XLEN nearcache:{default}:journal";
 
@@ -119,4 +119,36 @@ fn a_leader_that_was_paused_cannot_put_an_old_write_over_a_newer() {
     paused.process.resume();
     paused.process.await_log("no longer leading");
     assert_eq!(rig.db.sql("SELECT name FROM users WHERE id = 1 FOR UPDATE"), "new");
+}
+
+#[test]
+fn a_write_that_keeps_failing_where_others_succeed_holds_up_only_its_key_and_then_becomes_a_dead_letter() {
+    let rig = Rig::new(&[USERS, "write = 'REPLACE INTO users VALUES (:id, :value)'\n", BEHIND]);
+    // A row without a partition gets the SQLSTATE that passing faults have too.
+    rig.db.sql("ALTER TABLE users PARTITION BY RANGE (id) (PARTITION p VALUES LESS THAN (500))");
+    let (worker, proxy) = (rig.worker(), rig.proxy());
+    let mut client = proxy.client();
+    client.run("SET user:900 homeless; SET user:1 passes");
+    eventually("the other write is applied", || rig.db.sql("SELECT name FROM users WHERE id = 1") == "passes");
+    assert_eq!(client.call("GET user:900"), "homeless");
+    eventually("it is a dead letter", || {
+        client.run("SET user:2 more");
+        sleep_ms(50);
+        worker.metric("journal_dead_letters") == 1
+    });
+    await_drained(&rig.redis);
+    await_nil(&mut client, "user:900");
+}
+
+#[test]
+fn a_write_under_a_rule_that_the_worker_lacks_waits_until_it_reloads() {
+    let rig = Rig::new(&[USERS, WRITE, BEHIND]);
+    let (worker, newer) = (rig.worker(), rig.config.clone() + DELETE);
+    let proxy = Proxy::start(&rig.redis.port, &newer);
+    proxy.client().run("DEL user:1; SET user:2 passes");
+    eventually("only the DEL waits", || rig.redis.call(JOURNAL).int() == 1);
+    worker.process.await_log("no query for a write");
+    worker.replace_file("nearcache.toml", &newer);
+    await_drained(&rig.redis);
+    assert_eq!(rig.db.sql("SELECT name FROM users WHERE id <= 2"), "passes");
 }

@@ -2,7 +2,7 @@
 
 use crate::mysql::MySql;
 use crate::rig::*;
-use crate::support::{Proxy, await_reply, eventually, sleep_ms};
+use crate::support::{NO_TIMERS, Proxy, await_reply, eventually, sleep_ms};
 
 fn widened(worker: &Proxy, cause: &str) -> u64 {
     worker.metric(&format!("rule_invalidations_total{{cause=\"{cause}\"}}"))
@@ -16,7 +16,7 @@ fn traces_rows(rig: &Rig, setup: &str) {
     ["user:900", "user:901"].iter().for_each(|key| assert_nil(&mut client, key));
     rig.db.sql(&format!(
         "{setup}; BEGIN; UPDATE users SET name = REPEAT('x', 20) WHERE id = 1; DELETE FROM users WHERE id = 2;
-         UPDATE users SET id = 900 WHERE id = 3; INSERT INTO users VALUES (901, 'new'); COMMIT"
+         UPDATE users SET id = 900 WHERE id = 3; INSERT INTO users (id, name) VALUES (901, 'new'); COMMIT"
     ));
     await_reply(&mut client, "GET user:1", &"x".repeat(20));
     await_reply(&mut client, "GET user:900", "n3");
@@ -174,4 +174,48 @@ fn what_names_no_rows_invalidates_the_rule_and_rows_are_traced_again_afterwards(
     rig.db.sql("CREATE TABLE users_copy (a INT); CREATE USER other; ANALYZE TABLE users; UPDATE users SET name = 'd'");
     await_reply(&mut client, "GET user:1", "d");
     assert_eq!(worker.metric("rule_invalidations_total"), before);
+}
+
+#[test]
+fn the_statements_that_amazon_rds_logs_for_itself_invalidate_nothing() {
+    let statements = "CREATE TABLE mysql.rds_heartbeat2 (id INT, value INT); SET binlog_format = STATEMENT;
+        INSERT INTO mysql.rds_heartbeat2(id, value) values (1, 2); DELETE FROM mysql.rds_heartbeat2 where id = 1;
+        SET binlog_format = ROW";
+    let rig = Rig::new(&[USERS, TABLE]);
+    let prefix = if rig.db.is_mariadb { "SET STATEMENT max_statement_time=60 FOR DELETE" } else { "DELETE" };
+    traces_rows(&rig, &statements.replace("DELETE", prefix));
+}
+
+#[test]
+fn columns_of_any_type_before_the_key_are_stepped_over() {
+    let rig = Rig::new(&[USERS, TABLE]);
+    let both = [
+        ("JSON", r#"'{"a": [1, 2.5, null, "x"]}'"#),
+        ("GEOMETRY", "POINT(1, 2)"),
+        ("BIT(13)", "5"),
+        ("SET('a','b')", "'a,b'"),
+        ("DECIMAL(65,30)", "-1.5"),
+        ("TIME(4)", "'-01:02:03.45'"),
+        ("TIME(6)", "'-838:59:58.999999'"),
+        ("TIMESTAMP(6)", "NOW(6)"),
+        ("DATETIME(1)", "'9999-12-31'"),
+        ("YEAR", "1901"),
+        ("FLOAT", "1e30"),
+        ("MEDIUMBLOB", "REPEAT('x', 70000)"),
+        ("CHAR(255)", "'é'"),
+        ("VARCHAR(300) CHARACTER SET utf16", "'é'"),
+    ];
+    let own: &[_] = match rig.db.is_mariadb {
+        true => &[("UUID", "UUID()"), ("INET6", "'::1'")],
+        false => &[("JSON", "JSON_OBJECT('d', CAST(1.5 AS DECIMAL(3,1)), 't', NOW())")],
+    };
+    for (at, (kind, value)) in both.iter().chain(own).enumerate() {
+        rig.db.sql(&format!("ALTER TABLE users ADD c{at} {kind} NULL FIRST; UPDATE users SET c{at} = {value} LIMIT 4"));
+    }
+    traces_rows(&rig, "DO 0");
+}
+
+#[test]
+fn without_key_tracking_the_workers_deletes_are_announced() {
+    traces_rows(&Rig::new(&[NO_TIMERS, "coherence = 'pubsub'\n", USERS, TABLE]), "DO 0");
 }

@@ -84,3 +84,12 @@ fn a_client_always_reads_the_row_that_it_has_just_created() {
         }
     }
 }
+
+#[test]
+fn a_keys_query_that_leaves_out_rows_hides_none() {
+    let rig = Rig::new(&[USERS, TABLE, "keys = 'SELECT id FROM users WHERE id < 10'"]);
+    let (_worker, proxy) = (rig.worker(), rig.proxy());
+    let mut client = proxy.client();
+    await_filtering(&proxy, &mut client);
+    (100..110).for_each(|id| assert_eq!(client.call(format!("GET user:{id}")).text(), format!("n{id}")));
+}

@@ -1,5 +1,6 @@
 //! The binlog across crashes, silence, failovers and lost positions.
 
+use crate::mysql::MySql;
 use crate::rig::*;
 use crate::support::{Launch, Relay, await_reply, eventually};
 
@@ -7,7 +8,16 @@ const STATE: &str = "nearcache:{default}:binlog";
 
 #[test]
 fn a_new_worker_goes_on_from_the_saved_position() {
-    let rig = Rig::new(&[USERS, TABLE]);
+    goes_on(&Rig::new(&[USERS, TABLE]));
+}
+
+#[test]
+fn on_mysql_without_gtids_it_goes_on_from_a_place_in_a_file() {
+    // MariaDB always has GTIDs, and ignores this.
+    goes_on(&Rig::on(MySql::start(&["--loose-gtid-mode=OFF"]), &[USERS, TABLE]));
+}
+
+fn goes_on(rig: &Rig) {
     let (worker, proxy) = (rig.worker(), rig.proxy());
     let mut client = proxy.client();
     (1..=2).for_each(|id| cache(&proxy, &mut client, &format!("user:{id}"), &format!("n{id}")));

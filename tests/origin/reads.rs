@@ -154,3 +154,32 @@ fn reads_writes_the_filter_and_the_binlog_work_on_a_cluster() {
     client.run("SET user:5 written");
     eventually("the write is applied", || rig.db.sql("SELECT name FROM users WHERE id = 5") == "written");
 }
+
+#[test]
+fn reads_in_a_transaction_and_under_watch_find_their_rows() {
+    let (rig, cluster) = (Rig::new(&[&USERS.replace("user:", "{u}:")]), Cluster::start());
+    for (proxy, protocol, nil) in [(rig.proxy(), 2, "$-1"), (Proxy::start(cluster.seed(), &rig.config), 3, "_")] {
+        let mut client = proxy.client().speaking(protocol);
+        let replies = client.pipeline(["MULTI", "INCR {u}n", "GET {u}:1", "MGET {u}:2 {u}x {u}:999", "EXEC"]);
+        let expected = format!("*3\r\n:1\r\n$2\r\nn1\r\n*3\r\n$2\r\nn2\r\n{nil}\r\n{nil}\r\n");
+        assert_eq!(replies[4].raw(), expected.as_bytes());
+        client.run("WATCH {u}n");
+        assert_eq!(client.call("GET {u}:3"), "n3");
+        client.run("MULTI; GET {u}:4");
+        assert_eq!(client.call("EXEC").items()[0], "n4");
+        cache(&proxy, &mut client, "{u}:4", "n4");
+    }
+    let proxy = rig.proxy();
+    assert_eq!(proxy.client().pipeline(["MULTI", "SELECT 1", "GET {u}:5", "EXEC"])[3].items()[1].raw(), b"$-1\r\n");
+}
+
+#[test]
+fn a_key_that_its_rule_turns_away_never_reaches_the_database() {
+    let rig = Rig::new(&[&USERS.replace("[rule.origin]", "allow = 'user:[0-9]'\n[rule.origin]")]);
+    let proxy = rig.proxy();
+    let mut client = proxy.client();
+    assert_error(client.call("GET user:10"), "TURNEDAWAY");
+    client.run("MULTI; GET user:10; EXEC");
+    assert_eq!(rig.db.statements(), 0);
+    assert_eq!(client.call("GET user:1"), "n1");
+}

@@ -52,7 +52,7 @@ fn doctor_tells_whether_a_worker_leads_and_whether_the_queries_run() {
     assert!(rig.finish(&["doctor"]).1.contains("no worker leads"));
     let _worker = rig.worker();
     let (_, output) = rig.finish(&["doctor"]);
-    assert!(output.contains("a worker leads") && output.contains("`read` runs"), "{output}");
+    assert!(output.contains("a worker leads") && output.contains("`read` is accepted"), "{output}");
     rig.db.sql("ALTER TABLE users DROP name");
     assert!(rig.finish(&["doctor"]).1.contains("Unknown column"));
 }

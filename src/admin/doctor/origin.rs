@@ -6,9 +6,9 @@ use anyhow::Result;
 use tokio::time::timeout;
 
 use super::report::Report;
-use crate::config::Config;
-use crate::origin::Origin;
-use crate::origin::sql::Purpose;
+use crate::config::{Config, Mapping, Query};
+use crate::origin::sql::{Arguments, Fault, Purpose, Session};
+use crate::origin::{Origin, in_time};
 use crate::sync;
 
 /// From this lag on, the binlog or the journal counts as behind.
@@ -20,9 +20,9 @@ pub async fn examine(config: &Config) -> Report {
     };
     let mut report = Report::about(format!("Database {url}"));
     match origin.database().connect(Purpose::Pool).await {
-        Ok(_) => {
+        Ok(mut session) => {
             report.ok("connection", "it accepts the login");
-            queries(&origin, &mut report).await;
+            queries(config, &mut *session, &mut report).await;
             #[cfg(feature = "mysql")]
             binlog(&origin, &mut report).await;
         }
@@ -41,14 +41,26 @@ pub async fn examine(config: &Config) -> Report {
     report
 }
 
-async fn queries(origin: &Origin, report: &mut Report) {
-    for mapping in origin.config().mappings().filter(|mapping| mapping.read.is_some()) {
-        let key = mapping.template.key(&vec!["0"; mapping.template.names().len()]);
-        match origin.database().read(mapping, &key).await {
-            Ok(_) => report.ok("query", format!("{}: `read` runs", mapping.name)),
-            Err(error) => {
-                report.problem("query", format!("{}: {error}", mapping.name), "correct `read`, or its grants")
+async fn queries(config: &Config, session: &mut dyn Session, report: &mut Report) {
+    for mapping in config.mappings() {
+        let Mapping { name: rule, read, keys, write, delete, .. } = &**mapping;
+        let captures = vec![&b"0"[..]; mapping.template.names().len()];
+        for (name, query) in [("read", read), ("keys", keys), ("write", write), ("delete", delete)] {
+            let Some(query) = query.as_ref().map(Query::explained) else { continue };
+            let explaining = session.execute(&query, Arguments { captures: &captures, value: b"0" });
+            match in_time(config.database.timeout, explaining).await {
+                // The made-up key or value may not suit its column, which is no fault of the query's.
+                Err(error) if !error.is_final() => {
+                    report.problem("query", format!("{rule}: {error}"), format!("correct `{name}`, or its grants"));
+                    if error.fault == Fault::Unavailable {
+                        return;
+                    }
+                }
+                _ => report.ok("query", format!("{rule}: `{name}` is accepted")),
             }
+        }
+        if keys.is_some() && mapping.filter_keys.is_none() {
+            report.note("filter", format!("{rule} has no Bloom filter: that takes `table`, to learn of new rows"));
         }
     }
 }

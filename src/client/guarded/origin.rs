@@ -8,10 +8,11 @@ use futures_util::stream::{self, StreamExt};
 
 use super::read::Cell;
 use crate::client::{Client, Fail, Outcome};
-use crate::command::Command;
+use crate::command::{Command, Kind, Pinned};
+use crate::config::{Config, Rule};
 use crate::engine::{Closed, is_unavailable};
-use crate::origin::WriteError;
-use crate::resp::{self, Encode, OK, OwnedRequest, Shape};
+use crate::origin::{Origin, WriteError};
+use crate::resp::{self, Encode, OK, OwnedRequest, Protocol, QUEUED, Shape};
 
 /// How many keys of one client are loaded at a time.
 const AT_ONCE: usize = 16;
@@ -20,6 +21,34 @@ fn error_reply(error: &anyhow::Error) -> Bytes {
     let mut reply = Vec::new();
     reply.error(format!("ERR nearcache: {error:#}"));
     reply.into()
+}
+
+fn reply_of(loaded: anyhow::Result<Option<Bytes>>, protocol: Protocol) -> Bytes {
+    match loaded {
+        Ok(Some(value)) => std::mem::take(Vec::new().bulk(&value)).into(),
+        Ok(None) => protocol.render(b"_\r\n", Shape::Plain).into(),
+        Err(error) => error_reply(&error),
+    }
+}
+
+/// The reply to a GET or MGET, with each nil loaded that an origin can fill.
+async fn filled(origin: &Origin, config: &Config, protocol: Protocol, read: &OwnedRequest, reply: Bytes) -> Bytes {
+    let (read, mut loads) = (read.view(), Vec::new());
+    let is_list = reply.starts_with(b"*");
+    let values = if is_list { resp::elements(&reply).collect() } else { vec![&reply[..]] };
+    for (key, value) in read.args().skip(1).zip(values) {
+        let (rule, value) = (config.rule_for(key), reply.slice_ref(value));
+        let rule = rule.filter(|rule| rule.reads_through() && rule.allows(key) && resp::is_null(&value));
+        loads.push(async move {
+            let Some(mapping) = rule.and_then(Rule::mapping) else { return value };
+            reply_of(origin.load(mapping, key).await, protocol)
+        });
+    }
+    let values: Vec<_> = stream::iter(loads).buffered(AT_ONCE).collect().await;
+    match values.iter().find(|value| !is_list || resp::is_error(value)) {
+        Some(only) => only.clone(),
+        None => [resp::head(&reply), &values.concat()].concat().into(),
+    }
 }
 
 impl Client {
@@ -41,12 +70,9 @@ impl Client {
                     let key = cell.key;
                     let value =
                         if is_direct { origin.read(mapping, key).await } else { origin.load(mapping, key).await };
-                    cell.reply = match value {
-                        Ok(Some(value)) => std::mem::take(Vec::new().bulk(&value)).into(),
-                        Ok(None) => protocol.render(b"_\r\n", Shape::Plain).into(),
-                        Err(_) if is_direct && rule.covers_outages() => return,
-                        Err(error) => error_reply(&error),
-                    };
+                    if !(is_direct && value.is_err() && rule.covers_outages()) {
+                        cell.reply = reply_of(value, protocol);
+                    }
                 });
             }
         }
@@ -55,6 +81,40 @@ impl Client {
         // A load outlives its client, since others wait for its lease.
         loads.count().await;
         outcome.map(drop)
+    }
+
+    /// Takes the replies of a client with a pinned connection, so that WATCH and MULTI hide no rows.
+    pub(in crate::client) async fn read_through_pinned(
+        &mut self,
+        request: &OwnedRequest,
+        reply: Bytes,
+    ) -> Result<Bytes, Closed> {
+        let command = Command::new(request.view());
+        let reads =
+            self.session.login.database == self.config.upstream.url.database && self.engine().reads_origin(command);
+        let (origin, config, protocol) = (&*self.origin, &*self.config, self.session.protocol);
+        let Some(transaction) = &mut self.pins.transaction else {
+            return Ok(if reads { filled(origin, config, protocol, request, reply).await } else { reply });
+        };
+        let selects = |(_, request): &(usize, OwnedRequest)| request.view().is(0, "select");
+        if reads && reply == QUEUED && !transaction.on_client.iter().any(selects) {
+            transaction.on_origin.push((transaction.count - 1, request.clone()));
+            transaction.bytes += request.view().raw().len() as u64;
+            if transaction.bytes > config.limits.request {
+                return Err(Closed::RequestLimit);
+            }
+        }
+        let has_run = command.kind == Kind::Pinned(Pinned::Exec) && !resp::is_error(&reply) && !resp::is_null(&reply);
+        if !has_run || transaction.on_origin.is_empty() {
+            return Ok(reply);
+        }
+        let mut results: Vec<_> = resp::elements(&reply).map(|result| reply.slice_ref(result)).collect();
+        for (index, read) in &transaction.on_origin {
+            if let Some(result) = results.get_mut(*index) {
+                *result = filled(origin, config, protocol, read, result.clone()).await;
+            }
+        }
+        Ok([resp::head(&reply), &results.concat()].concat().into())
     }
 
     /// Runs a write to a key whose rule carries writes to the database.

@@ -8,13 +8,13 @@ use anyhow::{Context, Result, ensure};
 use super::{Token, TokenKind, tokens};
 use crate::config::Dialect;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Query {
     pub sql: String,
     /// One for each placeholder.
     pub parameters: Vec<Parameter>,
-    /// The captures that match only one spelling.
-    pub(super) exact: Vec<usize>,
+    /// The captures that match only one spelling, each with the name of the column that it is compared with.
+    pub(super) exact: Vec<(usize, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +54,7 @@ impl Query {
             };
             let (start, text) = match capture.zip(compared_column(&tokens, at)) {
                 Some((capture, column)) => {
-                    query.exact.push(capture);
+                    query.exact.push((capture, tokens[at - 2].unquoted()));
                     (column.start, exactly(&sql[column], dialect, placeholder))
                 }
                 None => (token.start, placeholder()),
@@ -64,6 +64,21 @@ impl Query {
         }
         query.sql += &sql[copied..end];
         Ok(query)
+    }
+
+    /// This `keys` query if it plainly lists the whole table, and otherwise one that does.
+    /// A filter that was built from the rows worth warming would hide all the others.
+    pub(super) fn of_every_row(&self, table: &str, captures: &[String]) -> Self {
+        let quoted = |name: &str| format!("`{}`", name.replace('`', "``"));
+        let columns = Vec::from_iter(captures.iter().map(|name| quoted(name))).join(", ");
+        let sql = format!("SELECT {columns} FROM {}", Vec::from_iter(table.splitn(2, '.').map(quoted)).join("."));
+        let words = |sql| Vec::from_iter(tokens(sql, Dialect::MySql).map(|token| token.unquoted().to_lowercase()));
+        if words(&self.sql) == words(&sql) { self.clone() } else { Self::plain(&sql) }
+    }
+
+    /// A statement that has the database check this one, and run nothing.
+    pub fn explained(&self) -> Self {
+        Self { sql: format!("EXPLAIN {}", self.sql), ..self.clone() }
     }
 }
 
@@ -96,13 +111,14 @@ fn compared_column(tokens: &[Token], at: usize) -> Option<std::ops::Range<usize>
     before.last()?.is_any(&["WHERE", "AND", "OR", "ON", "("]).then(|| first.start..last.end())
 }
 
-/// A lower bound on the columns that a SELECT returns: `*` counts as one.
-pub(super) fn least_columns(sql: &str, dialect: Dialect) -> usize {
+/// Whether a SELECT has several columns, or `*`.
+pub(super) fn is_wide(sql: &str, dialect: Dialect) -> bool {
     let mut depth = 0;
     let outer = tokens(sql, dialect).filter(|token| {
         depth += i32::from(token.is_any(&["(", "["])) - i32::from(token.is_any(&[")", "]"]));
         depth == 0
     });
     let list = outer.skip_while(|token| !token.is_any(&["SELECT"])).take_while(|token| !token.is_any(&["FROM"]));
-    1 + list.filter(|token| token.text == ",").count()
+    let list: Vec<_> = list.map(|token| token.text).collect();
+    list.contains(&",") || list.last() == Some(&"*")
 }

@@ -139,16 +139,23 @@ impl Reader {
 
     /// Returns whether it may have changed a key.
     fn statement(&mut self, sql: &str) -> bool {
-        let words: Vec<_> = tokens(sql, Dialect::MySql).take(2).map(|word| word.text.to_ascii_uppercase()).collect();
-        match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        let words: Vec<_> = tokens(sql, Dialect::MySql).take(32).map(|word| word.text.to_ascii_uppercase()).collect();
+        let mut words: Vec<_> = words.iter().map(String::as_str).collect();
+        if words.starts_with(&["SET", "STATEMENT"]) {
+            words.drain(..words.iter().position(|word| *word == "FOR").map_or(0, |at| at + 1));
+        }
+        match words[..] {
+            // Amazon RDS logs its own bookkeeping as statements, every few minutes.
+            ["INSERT", "INTO", "MYSQL", ".", table, "(", ..] | ["DELETE", "FROM", "MYSQL", ".", table, "WHERE", ..]
+                if table.starts_with("RDS_") => {}
             ["COMMIT"] | ["ROLLBACK"] => self.end(),
             // Its rows were logged when it was prepared, which may be long before they show.
-            ["XA", "COMMIT"] => return self.widen_all("xa"),
+            ["XA", "COMMIT", ..] => return self.widen_all("xa"),
             ["BEGIN" | "SAVEPOINT" | "ROLLBACK" | "RELEASE" | "XA" | "GRANT" | "REVOKE" | "FLUSH", ..]
-            | ["ANALYZE", "TABLE" | "TABLES"]
-            | ["OPTIMIZE", _]
-            | ["SET", "PASSWORD" | "DEFAULT"] => {}
-            ["CREATE" | "ALTER" | "DROP" | "RENAME" | "TRUNCATE" | "REPAIR", object] => {
+            | ["ANALYZE", "TABLE" | "TABLES", ..]
+            | ["OPTIMIZE", ..]
+            | ["SET", "PASSWORD" | "DEFAULT", ..] => {}
+            ["CREATE" | "ALTER" | "DROP" | "RENAME" | "TRUNCATE" | "REPAIR", object, ..] => {
                 let text = sql.to_lowercase();
                 let is_word = |c: char| c.is_alphanumeric() || c == '_';
                 let names = |name: &str| {

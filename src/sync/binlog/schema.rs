@@ -135,6 +135,11 @@ pub fn is_outage(error: &anyhow::Error) -> bool {
 async fn describe(server: &mut Server, name: &Name, rule: usize, mapping: &Mapping) -> Result<Vec<Table>> {
     let listed = server.query(&format!("SHOW FULL COLUMNS FROM {}", quoted(name))).await?;
     let logs_whole_rows = server.variable("binlog_row_image").await? != "MINIMAL";
+    ensure!(
+        listed.iter().any(|row| row.get(4).is_some_and(|key| key == "PRI"))
+            || server.variable("show_gipk_in_create_table_and_information_schema").await? != "OFF",
+        "its first column may be a hidden key: turn on show_gipk_in_create_table_and_information_schema"
+    );
     let column = |capture: &String| {
         let index = position(&listed, capture)?;
         let [_, definition, collation, _, key, ..] = &listed[index][..] else { bail!("SHOW COLUMNS is too short") };
