@@ -37,6 +37,9 @@ pub fn renewal_window(max_age: Duration) -> Duration {
     max_age / 5
 }
 
+/// The most reads whose entries are prefetched at once.
+pub const PREFETCH: usize = 32;
+
 /// The hash of a key's name. Two names with one hash invalidate each other, which is harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KeyHash(pub u64);
@@ -135,8 +138,28 @@ impl Cache {
         hasher.finish()
     }
 
-    /// The entry for a read, unless it was flushed. It may have expired or still be waiting for its reply.
+    /// Whether the entries are too many for the processor's caches.
     #[inline]
+    pub fn is_large(&self) -> bool {
+        self.entries.len() > 1024
+    }
+
+    /// Brings the entries of some reads into the processor's caches, and returns how many reads it took.
+    /// No load here waits for another read's, so their trips to memory overlap, unlike those of lookups in turn.
+    #[inline]
+    pub fn prefetch(&self, hashes: impl Iterator<Item = u64>) -> usize {
+        let (mut buckets, mut count) = ([0; PREFETCH], 0);
+        for (bucket, hash) in buckets.iter_mut().zip(hashes) {
+            (*bucket, count) = (self.entries.iter_hash_buckets(hash).next().unwrap_or_default(), count + 1);
+        }
+        let entries = || buckets[..count].iter().filter_map(|&bucket| self.entries.get_bucket(bucket));
+        std::hint::black_box(entries().fold(0, |sum, entry| sum ^ entry.hash));
+        std::hint::black_box(entries().fold(0, |sum, entry| sum ^ entry.touch()));
+        count
+    }
+
+    /// The entry for a read, unless it was flushed. It may have expired or still be waiting for its reply.
+    #[inline(always)]
     pub fn find(&self, read: Read) -> Option<(Place, &Entry)> {
         let index = self.entries.find_bucket_index(read.hash, |entry| entry.hash == read.hash)?;
         let entry = self.entries.get_bucket(index)?;
@@ -149,7 +172,7 @@ impl Cache {
     }
 
     /// Records that an entry, or its fetch, saved a trip to Redis.
-    #[inline]
+    #[inline(always)]
     pub fn hit(&mut self, place: Place) -> &Entry {
         let entry = self.entries.get_bucket_mut(place.0).expect("a place lasts until the cache changes");
         self.policy.hit(entry.hash, &mut entry.hits, self.usage.bytes);

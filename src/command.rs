@@ -4,13 +4,15 @@ mod keys;
 mod table;
 
 pub use keys::Keys;
-pub use table::{GET, MGET, MULTI, PROBE};
+pub use table::{GET, MGET, MULTI, PROBE, find};
 
 use crate::resp::{Request, Shape};
 
 #[derive(Debug)]
 pub struct Spec {
     pub name: &'static str,
+    word: u64,
+    is_word: bool,
     pub id: u16,
     /// The number of arguments with the name; a negative number is the least.
     arity: i8,
@@ -113,9 +115,9 @@ pub struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(request: Request<'a>) -> Self {
-        let spec = table::find(request.arg(0));
+        let spec = find(request.name());
         let kind = match spec.kind {
             Kind::Cached(_) => spec.kind,
             Kind::Blind if request.count() == 3 => spec.kind,

@@ -11,7 +11,7 @@ pub use downgrade::{Shape, downgrade};
 pub use encode::{Encode, command};
 pub use output::{Data, Output};
 pub use reply::{Frame, Malformed, Scanner, elements, field, frames, head, integer, is_error, is_null, text};
-pub use request::{BadRequest, Limits, OwnedRequest, Parsed, Parser, Request};
+pub use request::{BadRequest, Limits, Name, OwnedRequest, Parsed, Parser, Request, glance};
 
 pub const OK: &[u8] = b"+OK\r\n";
 pub const QUEUED: &[u8] = b"+QUEUED\r\n";

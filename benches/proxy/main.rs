@@ -9,6 +9,7 @@ mod cores;
 mod load;
 mod memory;
 mod peers;
+mod ratio;
 mod shape;
 mod shapes;
 mod speed;
@@ -66,10 +67,10 @@ impl Arguments {
 
 fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
-    let (speed, memory) = (arguments.choose(shapes::speed()), arguments.choose(shapes::memory()));
-    anyhow::ensure!(speed.len() + memory.len() > 0, "no shape has such a name; `all --list` shows them");
+    let chosen = [shapes::speed(), shapes::memory(), shapes::hit_ratio()].map(|shapes| arguments.choose(shapes));
+    anyhow::ensure!(chosen.iter().flatten().count() > 0, "no shape has such a name; `all --list` shows them");
     if arguments.list {
-        speed.iter().chain(&memory).for_each(|shape| println!("{}", shape.name));
+        chosen.iter().flatten().for_each(|shape| println!("{}", shape.name));
         return Ok(());
     }
     let (rounds, round_ms, most_keys) =
@@ -81,8 +82,9 @@ fn main() -> anyhow::Result<()> {
     let plan = Plan { rounds, round: Duration::from_millis(round_ms), most_keys, predixy, cores: Cores::claim() };
     let version = support::Redis::start().info("redis_version");
     println!("Redis {version}, {} cores; medians of {rounds} rounds of {round_ms} ms.", plan.cores.count());
-    speed::report(&plan, &speed);
-    memory::report(&plan, &memory);
+    for (report, shapes) in [speed::report, memory::report, ratio::report].iter().zip(&chosen) {
+        report(&plan, shapes);
+    }
     Ok(())
 }
 

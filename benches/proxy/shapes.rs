@@ -146,3 +146,10 @@ pub fn memory() -> Vec<Shape> {
         churn("values of 1 KiB, Zipf", GET).data(SET).value(1024).keys(300_000).pick(Pick::Zipf),
     ]
 }
+
+/// The cache holds about a tenth of the keys.
+pub fn hit_ratio() -> Vec<Shape> {
+    let picks = [("Zipf", Pick::Zipf), ("uniform", Pick::Uniform), ("90% on 100 keys", Pick::Hot), ("scan", Pick::Scan)];
+    let of = |(name, pick)| Shape { rivals: &[], ..shape(format!("hit ratio, {name}"), GET).keys(150_000).pick(pick) };
+    picks.map(|pick| of(pick).config("[cache]\nmax_memory = '8MiB'\nmax_age = '10m'")).into()
+}

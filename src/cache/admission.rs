@@ -32,7 +32,7 @@ pub struct Admission {
     /// A note lasts for one or two periods of `1 << period_shift` nanoseconds: about `max_age`.
     period_shift: u32,
     budget: i64,
-    collisions: u8,
+    random: fastrand::Rng,
 }
 
 impl Admission {
@@ -40,7 +40,12 @@ impl Admission {
     pub(super) fn new(config: &config::Cache, shift: u32) -> Self {
         let places = ((config.max_memory / 256).clamp(4096, 1 << 26) >> shift).next_power_of_two();
         let period_shift = config.max_age.as_nanos().max(1 << 30).ilog2();
-        Self { notes: vec![[0; 4]; places as usize], period_shift, budget: ALLOWANCE, collisions: 0 }
+        Self {
+            notes: vec![[0; 4]; places as usize],
+            period_shift,
+            budget: ALLOWANCE,
+            random: fastrand::Rng::with_seed(0),
+        }
     }
 
     /// A client's command went to Redis.
@@ -74,8 +79,7 @@ impl Admission {
         let is_recent = note.tag != 0 && period.wrapping_sub(note.period) <= 1;
         if !is_recent || note.tag != tag(hash) {
             // Two reads that share a place and take turns would otherwise keep each other out for ever.
-            self.collisions = self.collisions.wrapping_add(is_recent.into());
-            if is_recent && self.collisions % 7 == 6 {
+            if is_recent && self.random.u8(..) < 40 {
                 return false;
             }
             note = Note { tag: tag(hash), ..Note::default() };

@@ -25,6 +25,7 @@ pub struct Origin {
 }
 
 #[derive(Clone)]
+#[repr(align(64))]
 pub struct Entry {
     pub(super) hash: u64,
     /// The hashes of its keys, the read's arguments, then the reply.
@@ -78,7 +79,7 @@ impl Entry {
         self.args_start() + usize::from(self.args_length)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn answers(&self, read: Read) -> bool {
         self.scope == read.scope && self.data[self.args_start()..self.reply_start()] == *read.args
     }
@@ -88,11 +89,18 @@ impl Entry {
         (self.scope, &self.data[self.args_start()..self.reply_start()])
     }
 
+    /// Reads a byte of each of the first cache lines of its data.
+    #[inline]
+    pub(super) fn touch(&self) -> u8 {
+        let last = self.data.len() - 1;
+        [0, 64, 128, 192].into_iter().fold(0, |sum, at: usize| sum ^ self.data[at.min(last)])
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = KeyHash> {
         self.data[..self.args_start()].as_chunks().0.iter().map(|&bytes| KeyHash(u64::from_ne_bytes(bytes)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reply(&self) -> Data<'_> {
         match &self.data[self.reply_start()..] {
             small if small.len() < Data::LARGE => Data::Lent(small),

@@ -92,8 +92,11 @@ impl Client {
             self.config = engine.config().clone();
         }
         let largest = MAX_SHARED.min(self.config.limits.request as usize);
-        let (mut used, mut count) = (0, 0);
+        let (mut used, mut count, mut prefetched) = (0, 0, 0);
         let stop = loop {
+            if used >= prefetched {
+                prefetched = used + engine.look_ahead(id, &input[used..]);
+            }
             let rewritten;
             let (length, request) = match self.wire.parser.parse(&input[used..], limits) {
                 Ok(Parsed::Request(length)) => (length, self.wire.parser.request(&input[used..used + length])),

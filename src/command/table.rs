@@ -6,7 +6,7 @@ use super::Pinned::*;
 use super::Session::*;
 use super::keys::stream_options;
 use super::{Fields, Keys, Kind, Spec};
-use crate::resp::{Request, Shape};
+use crate::resp::{Name, Request, Shape};
 
 /// Commands that are alike, each with its arity.
 type Group = (Kind, Keys, Shape, &'static [(&'static str, i8)]);
@@ -163,7 +163,16 @@ pub const MULTI: &Spec = named("multi");
 pub const PROBE: &Spec = named("ping");
 
 /// A module command's first argument is usually its key.
-const UNKNOWN: Spec = Spec { name: "", id: 0, arity: -1, kind: Pinned(Unknown), keys: Keys::One, shape: Shape::Plain };
+const UNKNOWN: Spec = Spec {
+    name: "",
+    word: 0,
+    is_word: true,
+    id: 0,
+    arity: -1,
+    kind: Pinned(Unknown),
+    keys: Keys::One,
+    shape: Shape::Plain,
+};
 
 const SLOTS: usize = 1024;
 
@@ -176,11 +185,12 @@ static TABLE: [Spec; SLOTS] = {
         let mut index = 0;
         while index < commands.len() {
             let (name, arity) = commands[index];
-            let mut slot = home(name.as_bytes());
+            let (word, is_word) = (Name::new(name.as_bytes()).word, is_word(name.as_bytes()));
+            let mut slot = home(Name::new(name.as_bytes()));
             while !table[slot].name.is_empty() {
                 slot = (slot + 1) % SLOTS;
             }
-            table[slot] = Spec { name, id: slot as u16, arity, kind, keys, shape };
+            table[slot] = Spec { name, word, is_word, id: slot as u16, arity, kind, keys, shape };
             index += 1;
         }
         group += 1;
@@ -188,25 +198,35 @@ static TABLE: [Spec; SLOTS] = {
     table
 };
 
-#[inline]
-const fn home(name: &[u8]) -> usize {
-    const fn lower(name: &[u8], at: usize) -> u32 {
-        name[at] as u32 | 0x20
-    }
-    let Some(last) = name.len().checked_sub(1) else { return 0 };
-    let mixed = lower(name, 0) | lower(name, name.len() / 2) << 8 | lower(name, last) << 16 | (last as u32) << 24;
-    (mixed.wrapping_mul(0x9e37_79b1) >> 22) as usize
+#[inline(always)]
+const fn home(name: Name) -> usize {
+    (name.word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54) as usize
 }
 
-#[inline]
-pub(super) const fn find(name: &[u8]) -> &'static Spec {
+/// The word alone decides for a short name of letters, as most are.
+#[inline(always)]
+pub const fn find(name: Name) -> &'static Spec {
     let mut slot = home(name);
-    while !TABLE[slot].name.is_empty() && !TABLE[slot].name.as_bytes().eq_ignore_ascii_case(name) {
+    loop {
+        let spec = &TABLE[slot];
+        if spec.word == name.word && spec.name.len() == name.text.len() {
+            if spec.is_word || spec.name.as_bytes().eq_ignore_ascii_case(name.text) {
+                return spec;
+            }
+        } else if spec.name.is_empty() {
+            return spec;
+        }
         slot = (slot + 1) % SLOTS;
     }
-    &TABLE[slot]
+}
+
+const fn is_word(name: &[u8]) -> bool {
+    match name {
+        [] => true,
+        [first, rest @ ..] => name.len() <= 8 && first.is_ascii_lowercase() && is_word(rest),
+    }
 }
 
 const fn named(name: &str) -> &'static Spec {
-    find(name.as_bytes())
+    find(Name::new(name.as_bytes()))
 }

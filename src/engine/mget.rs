@@ -8,7 +8,7 @@ use super::link::{Expect, LinkId};
 use super::queue::{OpRef, State};
 use super::read::Arrival;
 use super::{Engine, QueueId};
-use crate::cache::{Entry, Place, Read};
+use crate::cache::{Entry, PREFETCH, Place, Read};
 use crate::clock::Time;
 use crate::command::{Command, GET};
 use crate::resp::{self, Encode, OwnedRequest, Request, Shape};
@@ -34,11 +34,18 @@ impl Engine {
         &self,
         id: QueueId,
         request: Request,
-        positions: impl Iterator<Item = usize>,
+        positions: impl Iterator<Item = usize> + Clone,
         good: impl Fn(&Entry) -> bool,
     ) -> Option<Places> {
         let find = |at| self.cache.find(self.identify_key(id, request, at)).filter(|(_, entry)| good(entry));
-        positions.map(|at| Some(find(at)?.0)).collect()
+        let mut ahead = positions.clone().map(|at| self.identify_key(id, request, at).hash);
+        let prefetch = |(index, at): (usize, usize)| {
+            if index.is_multiple_of(PREFETCH) && self.cache.is_large() {
+                self.cache.prefetch(&mut ahead);
+            }
+            at
+        };
+        positions.enumerate().map(prefetch).map(|at| Some(find(at)?.0)).collect()
     }
 
     /// Appends an entry's value, and returns its link if the entry should be renewed.
@@ -56,7 +63,7 @@ impl Engine {
     fn all_values(&mut self, id: QueueId, request: Request, arrival: Time) -> Option<Vec<u8>> {
         self.sharing(id).is_granted(self.now).then_some(())?;
         let places = self.find_all(id, request, 1..request.count(), |entry| self.is_servable(entry, arrival))?;
-        let mut reply = Vec::with_capacity(64 * places.len());
+        let mut reply = Vec::with_capacity(128 * places.len());
         reply.array(places.len());
         for (position, place) in (1..).zip(places) {
             if let Some(link) = self.append_value(place, &mut reply) {

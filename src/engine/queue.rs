@@ -182,7 +182,7 @@ impl Queue {
     }
 
     /// Answers a command that needs no op.
-    #[inline]
+    #[inline(always)]
     pub fn reply(&mut self, reply: Data) {
         if self.is_idle() {
             self.output.push(reply);

@@ -7,9 +7,12 @@ use super::queue::{NO_SLOT, OpRef, Queue, State};
 use super::{Engine, QueueId};
 use crate::cache::{self, Entry, KeyHash, Origin, Place, Read};
 use crate::clock::Time;
-use crate::command::{Command, Fields, Kind, MGET, Spec};
+use crate::command::{self, Command, Fields, Kind, MGET, Spec};
 use crate::config::Consistency;
-use crate::resp::{OwnedRequest, Protocol};
+use crate::resp::{self, OwnedRequest, Protocol};
+
+/// Less input than this holds too few reads to gain from prefetching.
+const LOOK_AHEAD_FROM: usize = 128;
 
 /// When a read arrived, and whether it has already waited once. It never waits twice.
 #[derive(Clone, Copy)]
@@ -26,21 +29,37 @@ impl Engine {
         queue.identity << 11 | u32::from(queue.protocol == Protocol::Resp3) << 10 | u32::from(spec.id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn identify<'a>(&self, id: QueueId, command: Command<'a>) -> Read<'a> {
         self.cache.read(self.scope(id, command.spec), command.request.encoded(1..command.request.count()))
     }
 
     /// Whether an entry may answer a read that arrived at `arrival`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_servable(&self, entry: &Entry, arrival: Time) -> bool {
         let id = entry.origin.link as usize;
         let link = &self.links[id];
         entry.deadline > self.now && link.synced_at >= self.need(id, link, entry.origin.consistency, arrival)
     }
 
-    /// The hit path.
+    /// Prefetches the entries for the reads at the start of a client's input. Returns how far that covers it.
     #[inline]
+    pub fn look_ahead(&self, id: QueueId, input: &[u8]) -> usize {
+        if !self.cache.is_large() || input.len() < LOOK_AHEAD_FROM {
+            return input.len();
+        }
+        let mut rest = input;
+        let requests = std::iter::from_fn(|| resp::glance(rest).inspect(|&(.., after)| rest = after));
+        let specs = requests.take(cache::PREFETCH).map(|(name, args, _)| (command::find(name), args));
+        let reads = specs.filter(|(spec, _)| matches!(spec.kind, Kind::Cached(_)));
+        match self.cache.prefetch(reads.map(|(spec, args)| self.cache.read(self.scope(id, spec), args).hash)) {
+            0 => input.len(),
+            _ => input.len() - rest.len(),
+        }
+    }
+
+    /// The hit path.
+    #[inline(always)]
     pub(super) fn hit(&mut self, id: QueueId, command: Command) -> bool {
         let read = self.identify(id, command);
         let Some((place, entry)) = self.cache.find(read) else { return false };

@@ -26,7 +26,7 @@ impl Halt {
 
 impl Engine {
     /// Returns whether the command was taken. If not, the client is woken when it may be.
-    #[inline]
+    #[inline(always)]
     pub fn submit(&mut self, id: QueueId, command: Command) -> bool {
         let queue = &self.queues[id];
         if queue.is_full() {
@@ -43,6 +43,10 @@ impl Engine {
                 return true;
             }
         }
+        self.submit_miss(id, command)
+    }
+
+    fn submit_miss(&mut self, id: QueueId, command: Command) -> bool {
         if self.rules.has_guards() && !self.queues[id].passage.is_past_guards {
             return self.submit_guarded(id, command);
         }

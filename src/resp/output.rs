@@ -1,5 +1,6 @@
 //! Bytes on their way to a socket. Small pieces are copied together and large ones are shared.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -46,6 +47,19 @@ impl From<Vec<u8>> for Data<'_> {
     }
 }
 
+thread_local! {
+    /// The buffer that this thread last wrote out. It is still in the processor's cache, unlike a new allocation.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+#[inline]
+fn recycle(mut buffer: Vec<u8>) {
+    if (1..=128 * 1024).contains(&buffer.capacity()) {
+        buffer.clear();
+        SPARE.set(buffer);
+    }
+}
+
 /// An empty `Output` holds no memory.
 #[derive(Default)]
 pub struct Output {
@@ -71,12 +85,13 @@ impl Output {
     #[inline]
     pub fn tail(&mut self) -> &mut Vec<u8> {
         if self.tail.capacity() == 0 {
+            self.tail = SPARE.take();
             self.tail.reserve(std::mem::take(&mut self.hint));
         }
         &mut self.tail
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, data: Data) {
         match data {
             Data::Shared(bytes) if bytes.len() >= Data::LARGE => {
@@ -126,7 +141,7 @@ impl Output {
             };
             match written {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                all if all == self.len() => *self = Self::default(),
+                all if all == self.len() => recycle(std::mem::take(self).tail),
                 some => self.advance(some),
             }
         }

@@ -57,8 +57,30 @@ pub struct Parser {
 
 impl Parser {
     /// Parses the request at the start of `input`. After `Incomplete`, the next input must begin with the same bytes.
-    #[inline]
+    #[inline(always)]
     pub fn parse(&mut self, input: &[u8], limits: Limits) -> Result<Parsed, BadRequest> {
+        match (self.at == 0 && self.searched == 0 && limits == Limits::Authenticated).then(|| self.short(input)) {
+            Some(Some(length)) => Ok(Parsed::Request(length)),
+            _ if input.is_empty() => Ok(Parsed::Incomplete),
+            _ => self.any(input, limits),
+        }
+    }
+
+    /// The length of a request that is complete, well formed and has no long argument, as nearly all are.
+    #[inline(always)]
+    fn short(&mut self, input: &[u8]) -> Option<usize> {
+        let (count, mut at) = short_header(input, 1).filter(|&(count, _)| input[0] == b'*' && count > 0)?;
+        self.args.clear();
+        for _ in 0..count {
+            let (length, start) = short_header(input, at + 1).filter(|_| input[at] == b'$')?;
+            at = start + length + 2;
+            input.get(at - 2..at).filter(|&end| end == b"\r\n")?;
+            self.args.push(start..at - 2);
+        }
+        Some(at)
+    }
+
+    fn any(&mut self, input: &[u8], limits: Limits) -> Result<Parsed, BadRequest> {
         if self.at == 0 {
             let (count, next) = match input.first() {
                 None => return Ok(Parsed::Incomplete),
@@ -176,6 +198,51 @@ impl Parser {
     }
 }
 
+/// A quick look at a short request, which checks nothing: its name, its other arguments as they are on the wire,
+/// and what follows it.
+#[inline(always)]
+pub fn glance(input: &[u8]) -> Option<(Name<'_>, &[u8], &[u8])> {
+    let (count, at) = short_header(input, 1)?;
+    let (length, start) = short_header(input, at + 1)?;
+    let mut at = start + length + 2;
+    for _ in 1..count {
+        let (length, start) = short_header(input, at + 1)?;
+        at = start + length + 2;
+    }
+    let (request, rest) = input.split_at_checked(at)?;
+    Some((Name::at(input, start..start + length), &request[start + length + 2..], rest))
+}
+
+/// A command's name, with its first eight bytes as one word in which letters are lower case.
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    pub text: &'a [u8],
+    pub word: u64,
+}
+
+impl<'a> Name<'a> {
+    pub const fn new(text: &'a [u8]) -> Self {
+        let (mut word, mut at) = (0, 0);
+        while at < text.len() && at < 8 {
+            word |= (text[at] as u64 | 0x20) << (8 * at);
+            at += 1;
+        }
+        Self { text, word }
+    }
+
+    #[inline(always)]
+    fn at(raw: &'a [u8], range: Range<usize>) -> Self {
+        let text = &raw[range.clone()];
+        match (raw[range.start..].first_chunk(), text.len()) {
+            (Some(&bytes), length @ 1..) => {
+                let word = u64::from_le_bytes(bytes) | u64::from_le_bytes([0x20; 8]);
+                Self { text, word: word & u64::MAX >> (64 - 8 * length.min(8)) }
+            }
+            _ => Self::new(text),
+        }
+    }
+}
+
 /// A canonical request with at least one argument, the command's name.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -191,6 +258,11 @@ impl<'a> Request<'a> {
     /// The number of arguments, the name included.
     pub fn count(self) -> usize {
         self.args.len()
+    }
+
+    #[inline(always)]
+    pub fn name(self) -> Name<'a> {
+        Name::at(self.raw, self.args[0].clone())
     }
 
     /// An argument, or nothing past the last.
