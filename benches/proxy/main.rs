@@ -14,6 +14,7 @@ mod shape;
 mod shapes;
 mod speed;
 mod stage;
+mod summary;
 mod workload;
 
 use std::path::PathBuf;
@@ -38,6 +39,9 @@ struct Arguments {
     /// How long each server is loaded in each round.
     #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u64).range(1..))]
     round_ms: u64,
+    /// Writes an SVG chart of the ratios to Predixy there.
+    #[arg(long)]
+    chart: Option<PathBuf>,
     /// One tiny round on few keys, which shows that the shapes run and measures nothing.
     #[arg(long)]
     smoke: bool,
@@ -50,8 +54,10 @@ struct Arguments {
 pub struct Plan {
     rounds: u64,
     round: Duration,
+    settling: Duration,
     most_keys: u64,
     predixy: Option<PathBuf>,
+    chart: Option<PathBuf>,
     cores: Cores,
 }
 
@@ -73,13 +79,14 @@ fn main() -> anyhow::Result<()> {
         chosen.iter().flatten().for_each(|shape| println!("{}", shape.name));
         return Ok(());
     }
-    let (rounds, round_ms, most_keys) =
-        if arguments.smoke { (1, 10, 100) } else { (arguments.rounds, arguments.round_ms, u64::MAX) };
+    let (rounds, round_ms, settling_ms, most_keys) =
+        if arguments.smoke { (1, 10, 10, 100) } else { (arguments.rounds, arguments.round_ms, 3000, u64::MAX) };
+    let [round, settling] = [round_ms, settling_ms].map(Duration::from_millis);
     // Children inherit the limit, and 2,000 connections pass the usual one.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let predixy = std::env::var_os("PREDIXY").map(std::path::absolute).transpose()?;
-    let plan = Plan { rounds, round: Duration::from_millis(round_ms), most_keys, predixy, cores: Cores::claim() };
+    let plan = Plan { rounds, round, settling, most_keys, predixy, chart: arguments.chart, cores: Cores::claim() };
     let version = support::Redis::start().info("redis_version");
     println!("Redis {version}, {} cores; medians of {rounds} rounds of {round_ms} ms.", plan.cores.count());
     for (report, shapes) in [speed::report, memory::report, ratio::report].iter().zip(&chosen) {

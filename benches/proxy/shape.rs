@@ -38,6 +38,8 @@ pub struct Shape {
     pub data: Vec<String>,
     /// Every key is made hot before the first round.
     pub warm: bool,
+    /// nearcache first gets some seconds of the same load in deep pipelines, which brings its cache to a steady state.
+    pub settles: bool,
     pub load: Workload,
     pub beside: Option<Beside>,
     pub resp3: bool,
@@ -83,6 +85,7 @@ pub fn shape(name: impl Into<String>, template: &str) -> Shape {
         by_default: false,
         data: vec![SET.into()],
         warm: false,
+        settles: false,
         load: workload(template),
         beside: None,
         resp3: false,
@@ -128,6 +131,10 @@ impl Shape {
     pub fn clients(mut self, connections: u64, depth: usize) -> Self {
         (self.load.connections, self.load.depth) = (connections, depth);
         self
+    }
+
+    pub fn settled(self) -> Self {
+        Self { settles: true, ..self }
     }
 
     pub fn writing(mut self, percent: u32) -> Self {

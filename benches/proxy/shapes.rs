@@ -18,7 +18,7 @@ fn depths() -> Vec<Shape> {
         |name| Shape { by_default: true, ..shape(format!("writes, {name}"), SET) },
         |name| shape(format!("cold reads, {name}"), GET).keys(MILLION).pick(Pick::Scan),
         |name| shape(format!("missing keys, {name}"), GET).pick(Pick::Fresh(1)),
-        |name| shape(format!("mix of 10% writes, {name}"), GET).writing(10),
+        |name| shape(format!("mix of 10% writes, {name}"), GET).writing(10).settled(),
         |name| hits(&format!("Cluster, {name}"), GET).on_cluster(),
     ];
     let at_depths =
@@ -34,8 +34,8 @@ fn sizes() -> Vec<Shape> {
         hits("a million keys", GET).keys(MILLION).config(roomy),
         hits("a million keys, Zipf", GET).keys(MILLION).pick(Pick::Zipf).config(roomy),
         hits("a million keys, scanning", GET).keys(MILLION).pick(Pick::Scan).config(roomy),
-        shape("overfull, a million keys, uniform", GET).keys(MILLION),
-        shape("overfull, a million keys, Zipf", GET).keys(MILLION).pick(Pick::Zipf),
+        shape("overfull, a million keys, uniform", GET).keys(MILLION).settled(),
+        shape("overfull, a million keys, Zipf", GET).keys(MILLION).pick(Pick::Zipf).settled(),
     ];
     for (name, connections) in [("1 connection", 1), ("2,000 connections", 2000)] {
         shapes.push(hits(name, GET).clients(connections, 1));
@@ -91,7 +91,7 @@ fn settings() -> Vec<Shape> {
     for base in [hits("", GET), shape("writes, ", SET)] {
         let named = |name| Shape { name: format!("{}{name}", base.name), ..base.clone() };
         shapes.extend([
-            Shape { resp3: true, rivals: DIRECT, ..named("RESP3") },
+            Shape { resp3: true, rivals: DIRECT, ..named("RESP3").settled() },
             Shape { unix: true, ..named("Unix socket") },
             Shape { upstream: Upstream::Tls, rivals: &[], ..named("TLS to Redis") },
             Shape { workers: 2, ..named("two workers") },
@@ -108,7 +108,7 @@ fn distant() -> Vec<Shape> {
     let far = |name| Shape { upstream: Upstream::Distant, ..shape(format!("0.5 ms away, {name}"), GET).clients(8, 1) };
     vec![
         far("90% of reads on 100 keys").keys(MILLION).pick(Pick::Hot),
-        far("Zipf with 5% writes").keys(MILLION).pick(Pick::Zipf).writing(5),
+        far("Zipf with 5% writes").keys(MILLION).pick(Pick::Zipf).writing(5).settled(),
         far("nothing cacheable").pick(Pick::Fresh(1)),
         Shape { warm: true, ..far("hits beside a queue worker").beside(beside(QUEUE_WORKER, 1, 0), NO_TWEMPROXY) },
     ]
@@ -125,7 +125,9 @@ fn disturbed() -> Vec<Shape> {
         base("beside an eviction storm")
             .beside(Beside { load: storm, ..beside("", 1, 0) }, DIRECT)
             .config("[cache]\nmax_memory = '4MiB'"),
-        Shape { data: vec![SET.into(), long_list], ..base("beside huge replies") }
+        Shape { data: vec![SET.into(), "SETRANGE huge 10485759 x".into()], ..base("beside values of 10 MiB") }
+            .beside(beside("GET huge", 1, 50), DIRECT),
+        Shape { data: vec![SET.into(), long_list], ..base("beside lists of a million items") }
             .beside(beside("LRANGE long 0 -1", 1, 50), DIRECT),
         base("beside a queue worker").beside(beside(QUEUE_WORKER, 1, 0), NO_TWEMPROXY),
         base("Cluster, quiet").on_cluster(),
@@ -149,7 +151,8 @@ pub fn memory() -> Vec<Shape> {
 
 /// The cache holds about a tenth of the keys.
 pub fn hit_ratio() -> Vec<Shape> {
-    let picks = [("Zipf", Pick::Zipf), ("uniform", Pick::Uniform), ("90% on 100 keys", Pick::Hot), ("scan", Pick::Scan)];
+    let picks =
+        [("Zipf", Pick::Zipf), ("uniform", Pick::Uniform), ("90% on 100 keys", Pick::Hot), ("scan", Pick::Scan)];
     let of = |(name, pick)| Shape { rivals: &[], ..shape(format!("hit ratio, {name}"), GET).keys(150_000).pick(pick) };
     picks.map(|pick| of(pick).config("[cache]\nmax_memory = '8MiB'\nmax_age = '10m'")).into()
 }

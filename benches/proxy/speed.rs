@@ -4,18 +4,42 @@ use std::time::Duration;
 
 use crate::shape::{Contender, Shape};
 use crate::stage::Stage;
-use crate::{Plan, load, print_header, print_row};
+use crate::{Plan, load, print_header, print_row, summary};
 
 /// One contender in one round. CPU is in nanoseconds a command.
-struct Sample {
-    own_cpu: f64,
+pub struct Sample {
+    pub own_cpu: f64,
     /// With the upstream's.
-    total_cpu: f64,
-    throughput: f64,
-    median_us: f64,
-    p99_us: f64,
+    pub total_cpu: f64,
+    pub throughput: f64,
+    pub median_us: f64,
+    pub p99_us: f64,
     /// Commands that Redis ran, for each one sent.
-    reaching_redis: f64,
+    pub reaching_redis: f64,
+}
+
+/// All the rounds of one shape. Each has a sample for each contender, and nearcache's comes first.
+pub struct Comparison {
+    pub name: String,
+    contenders: Vec<Contender>,
+    rounds: Vec<Vec<Sample>>,
+}
+
+impl Comparison {
+    fn position(&self, contender: Contender) -> Option<usize> {
+        self.contenders.iter().position(|&known| known == contender)
+    }
+
+    pub fn figure(&self, contender: Contender, of: fn(&Sample) -> f64) -> f64 {
+        let at = self.position(contender).expect("the contender ran");
+        median(self.rounds.iter().map(|round| of(&round[at])))
+    }
+
+    /// nearcache's figure over a rival's in the same round, if that rival ran.
+    pub fn ratio(&self, rival: Contender, of: fn(&Sample) -> f64) -> Option<f64> {
+        let at = self.position(rival).filter(|&at| at > 0)?;
+        Some(median(self.rounds.iter().map(|round| of(&round[0]) / of(&round[at]))))
+    }
 }
 
 pub fn report(plan: &Plan, shapes: &[Shape]) {
@@ -38,24 +62,33 @@ pub fn report(plan: &Plan, shapes: &[Shape]) {
         "Redis commands each",
         "peak MiB",
     ]);
-    for shape in shapes {
-        compare(plan, &shape.clone().within(plan.most_keys));
+    let comparisons: Vec<_> = shapes.iter().map(|shape| compare(plan, &shape.clone().within(plan.most_keys))).collect();
+    summary::print(&comparisons);
+    if let Some(path) = &plan.chart {
+        std::fs::write(path, summary::chart(&comparisons).0 + "\n").expect("the chart can be written");
     }
 }
 
-fn compare(plan: &Plan, shape: &Shape) {
+fn compare(plan: &Plan, shape: &Shape) -> Comparison {
     let stage = Stage::start(plan, shape);
     stage.prepare(shape);
+    if shape.settles {
+        plan.cores.dedicate(stage.proxy.process.id(), shape.workers);
+        load::run(&shape.clone().clients(8, 256), &stage.contenders[0].1, u32::MAX.into(), plan.settling, || ());
+    }
     let round =
         |seed| -> Vec<_> { (0..stage.contenders.len()).map(|at| measure(plan, shape, &stage, at, seed)).collect() };
     // The first round opens the upstream connections and grows the buffers.
     round(0);
-    let rounds: Vec<_> = (1..=plan.rounds).map(round).collect();
-    for (at, &(contender, _)) in stage.contenders.iter().enumerate() {
-        let figure = |of: fn(&Sample) -> f64| median(rounds.iter().map(|round| of(&round[at])));
-        let ratio = |of: fn(&Sample) -> f64| match at {
-            0 => String::new(),
-            _ => format!("{:.2}", median(rounds.iter().map(|round| of(&round[0]) / of(&round[at])))),
+    let comparison = Comparison {
+        name: shape.name.clone(),
+        contenders: stage.contenders.iter().map(|&(contender, _)| contender).collect(),
+        rounds: (1..=plan.rounds).map(round).collect(),
+    };
+    for (at, &contender) in comparison.contenders.iter().enumerate() {
+        let figure = |of: fn(&Sample) -> f64| comparison.figure(contender, of);
+        let ratio = |of: fn(&Sample) -> f64| {
+            comparison.ratio(contender, of).map(|ratio| format!("{ratio:.2}")).unwrap_or_default()
         };
         print_row(&[
             if at == 0 { shape.name.clone() } else { String::new() },
@@ -71,6 +104,7 @@ fn compare(plan: &Plan, shape: &Shape) {
             format!("{:.1}", stage.process(contender).peak_resident_mib()),
         ]);
     }
+    comparison
 }
 
 fn measure(plan: &Plan, shape: &Shape, stage: &Stage, at: usize, seed: u64) -> Sample {
