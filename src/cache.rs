@@ -5,6 +5,7 @@ mod admission;
 mod capacity;
 mod entry;
 mod groups;
+mod listing;
 mod policy;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use self::admission::Verdict;
 pub use self::capacity::Capacity;
 pub use self::entry::{Entry, Origin};
 use self::groups::Groups;
+use self::listing::Unlisted;
 use self::policy::Policy;
 use crate::clock::Time;
 use crate::config;
@@ -68,6 +70,7 @@ pub struct Cache {
     entries: HashTable<Entry>,
     groups: Groups,
     policy: Policy,
+    unlisted: Unlisted,
     pub admission: Admission,
     pub capacity: Capacity,
     /// Drawn from `fastrand`, so that a simulation can repeat them.
@@ -90,6 +93,7 @@ impl Cache {
             entries: HashTable::new(),
             groups: Groups::default(),
             policy: Policy::new(config.max_memory),
+            unlisted: Unlisted::default(),
             admission: Admission::new(config, 0),
             capacity: Capacity::new(config),
             seeds: (fastrand::u64(..), SharedSeed::from_u64(fastrand::u64(..))),
@@ -256,7 +260,15 @@ impl Cache {
         let weight = entry.weight();
         self.usage.entries += u64::from(before == 0);
         self.usage.bytes = self.usage.bytes + weight - before;
-        self.policy.insert(hash, weight, self.usage.bytes > self.max_memory);
+        if before == 0 {
+            self.policy.introduce(hash, entry.strikes, self.usage.bytes);
+        }
+        self.unlisted.fill(entry, before, self.usage.bytes > self.max_memory / 2, &self.policy);
+        self.unlisted.limit_to(self.max_memory.saturating_sub(self.usage.bytes), &mut self.entries, &self.policy);
+        // moka settles by itself every 64 writes, which is soon enough for small entries.
+        if self.usage.bytes > self.max_memory && weight > 4096 {
+            self.policy.settle();
+        }
         self.evict(now);
         true
     }
@@ -342,7 +354,7 @@ impl Cache {
 
     fn remove(&mut self, hash: u64, now: Time) {
         let Some(entry) = self.unlink(hash) else { return };
-        if entry.weight() > 0 {
+        if entry.is_listed {
             self.policy.remove(hash);
         }
         let verdict = if entry.hits > 0 { Verdict::Useful } else { Verdict::Wasted(entry.strikes) };
@@ -352,6 +364,7 @@ impl Cache {
     fn unlink(&mut self, hash: u64) -> Option<Entry> {
         let (entry, _) = self.entries.find_entry(hash, |entry| entry.hash == hash).ok()?.remove();
         entry.keys().for_each(|key| self.groups.remove(key, hash));
+        self.unlisted.remove(&entry);
         self.usage.bytes -= entry.weight();
         self.usage.entries -= u64::from(entry.weight() > 0);
         Some(entry)

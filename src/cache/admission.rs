@@ -86,7 +86,7 @@ impl Admission {
         }
         (note.period, note.misses) = (period, note.misses.saturating_add(1));
         self.set(hash, note);
-        let needed = 2 << note.strikes;
+        let needed = misses_needed(note.strikes);
         let least_budget = if note.misses >= needed + 2 { -ALLOWANCE } else { 0 };
         let admitted = note.misses >= needed && self.budget > least_budget;
         if admitted {
@@ -128,6 +128,10 @@ impl Admission {
         let place = self.place(hash);
         self.notes[place] = [tag, period, misses, strikes];
     }
+}
+
+pub(super) fn misses_needed(strikes: u8) -> u8 {
+    2 << strikes
 }
 
 fn tag(hash: u64) -> u8 {

@@ -45,6 +45,8 @@ pub struct Entry {
     pub(super) strikes: u8,
     /// Whether the deadline comes from `max_age`, so that a new fetch would extend it.
     pub(super) renewable: bool,
+    /// Whether moka knows of it.
+    pub(super) is_listed: bool,
 }
 
 impl Entry {
@@ -66,6 +68,7 @@ impl Entry {
             hits: 0,
             strikes,
             renewable: false,
+            is_listed: false,
         }
     }
 

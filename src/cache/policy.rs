@@ -7,6 +7,8 @@ use foldhash::quality::RandomState;
 use moka::notification::RemovalCause;
 use parking_lot::Mutex;
 
+use super::admission::misses_needed;
+
 pub struct Policy {
     moka: moka::sync::Cache<u64, u32, RandomState>,
     evicted: Arc<Mutex<Vec<u64>>>,
@@ -30,13 +32,16 @@ impl Policy {
         Self { moka, evicted, nearly_full: max_memory - max_memory / 8 }
     }
 
-    pub fn insert(&self, hash: u64, weight: u64, over_budget: bool) {
+    pub fn insert(&self, hash: u64, weight: u64) {
         // moka counts only lookups towards a newcomer's popularity.
         self.touch(hash);
         self.moka.insert(hash, weight.try_into().unwrap_or(u32::MAX));
-        // moka settles by itself every 64 writes, which is soon enough for small entries.
-        if over_budget && weight > 4096 {
-            self.settle();
+    }
+
+    /// Counts the earlier misses by which a newcomer earned its fill.
+    pub fn introduce(&self, hash: u64, strikes: u8, usage: u64) {
+        if usage > self.nearly_full {
+            (1..misses_needed(strikes).min(8)).for_each(|_| self.touch(hash));
         }
     }
 

@@ -75,6 +75,16 @@ fn usage_stays_within_the_budget() {
 }
 
 #[test]
+fn entries_filled_while_there_was_room_count_once_a_large_one_takes_it() {
+    let mut cache = cache(1 << 20);
+    (0..1000u32).for_each(|n| store(&mut cache, &n.to_be_bytes(), &[&n.to_be_bytes()], b"v"));
+    assert_eq!((cache.usage().entries, cache.entries.iter().filter(|entry| entry.is_listed).count()), (1000, 0));
+    store(&mut cache, b"large", &[b"large"], &vec![0; 800 << 10]);
+    assert!(cache.usage().bytes <= 1 << 20 && cache.usage().evictions > 0);
+    assert!(cache.entries.iter().all(|entry| entry.is_listed));
+}
+
+#[test]
 fn reads_that_come_twice_and_never_again_cost_under_a_tenth_more() {
     let (mut cache, mut extra) = (cache(1 << 20), 0);
     for n in 0..20_000u32 {

@@ -85,8 +85,11 @@ impl Miniature {
     fn store(&mut self, hash: u64, weight: u32, expires: Time, now: Time) {
         let Some(seat) = self.seats.get_mut(&hash) else { return };
         self.bytes = self.bytes + u64::from(weight) - u64::from(seat.weight);
+        if seat.weight == 0 {
+            self.policy.introduce(hash, seat.strikes, self.bytes);
+        }
         *seat = Seat { deadline: expires.min(now + self.max_age), expires, weight, hits: seat.hits.min(1), ..*seat };
-        self.policy.insert(hash, weight.into(), false);
+        self.policy.insert(hash, weight.into());
         // moka's batches of writes would be a large part of so small a cache.
         self.policy.settle();
         for hash in self.policy.evicted() {
