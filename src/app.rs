@@ -36,11 +36,11 @@ pub async fn run(config: Config, flags: Flags) -> Result<()> {
     let admin_address = config.admin.address;
     let admin = TcpListener::bind(admin_address).await.with_context(|| format!("cannot listen on {admin_address}"))?;
     let listeners = config.listen.addresses.iter().map(Listener::bind).collect::<Result<Vec<_>>>()?;
-    let workers = Arc::new(Workers::start(config.workers)?);
     let addresses = config.listen.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
     info!(listen = addresses, admin = %admin_address, upstream = %config.upstream.url, workers = config.workers, "serving");
 
-    let shared = Shared::new(config, dialer, metrics.clone(), Time::now);
+    let (worker_count, shared) = (config.workers, Shared::new(config, dialer, metrics.clone(), Time::now));
+    let workers = Arc::new(Workers::start(worker_count, &shared)?);
     let (ready, is_ready) = watch::channel(false);
     workers.first().spawn(engine::run(shared.clone()));
     let origin = Origin::new(shared.clone());

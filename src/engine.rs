@@ -6,6 +6,7 @@ mod copies;
 mod driver;
 mod effect;
 mod fetch;
+mod gather;
 mod guard;
 mod handle;
 mod identity;
@@ -111,6 +112,9 @@ pub struct Engine {
     /// Clients with a command to send again.
     replays: Vec<QueueId>,
     upkeep: upkeep::Upkeep,
+    gathering: gather::Gathering,
+    /// Where a reply is turned into RESP2.
+    scratch: Vec<u8>,
     /// Links whose tasks are yet to start.
     unstarted: Vec<LinkRef>,
     /// Woken once the lock is released.
@@ -197,6 +201,8 @@ impl Engine {
             stalled: Vec::new(),
             replays: Vec::new(),
             upkeep: upkeep::Upkeep::new(random.usize(..)),
+            gathering: Default::default(),
+            scratch: Vec::new(),
             unstarted: Vec::new(),
             wakers: SmallVec::new(),
             serials: 0,

@@ -10,7 +10,7 @@ mod request;
 pub use downgrade::{Shape, downgrade};
 pub use encode::{Encode, command};
 pub use output::{Data, Output};
-pub use reply::{Frame, Malformed, Scanner, elements, field, frames, head, integer, is_error, is_null, text};
+pub use reply::{Frame, Malformed, Scanner, children, elements, field, frames, head, integer, is_error, is_null, text};
 pub use request::{BadRequest, Limits, Name, OwnedRequest, Parsed, Parser, Request, glance};
 
 pub const OK: &[u8] = b"+OK\r\n";
@@ -30,6 +30,12 @@ impl Protocol {
             Self::Resp2 => b"2",
             Self::Resp3 => b"3",
         }
+    }
+
+    /// Whether a reply needs no change. `resp3` says whether it holds a type that RESP2 lacks.
+    #[inline]
+    pub fn keeps(self, resp3: bool, shape: Shape) -> bool {
+        self == Self::Resp3 || !(resp3 || shape == Shape::Pairs)
     }
 
     /// Gives a RESP3 reply the form that a client of this protocol expects.

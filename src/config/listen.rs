@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::de::Error;
@@ -23,6 +24,9 @@ pub struct Listen {
     pub password_file: Option<PathBuf>,
     /// Admits clients that send no AUTH on a listener beyond loopback, where they act with the upstream's credentials.
     pub allow_anonymous: bool,
+    /// The interval at which a worker looks at its sockets while many clients with time to spare keep it busy.
+    #[serde(deserialize_with = "value::duration")]
+    pub gather: Duration,
 }
 
 /// What kind of server clients see.
@@ -58,6 +62,7 @@ impl Default for Listen {
             password: None,
             password_file: None,
             allow_anonymous: false,
+            gather: Duration::from_micros(100),
         }
     }
 }
@@ -74,6 +79,7 @@ impl Listen {
     }
 
     pub(super) fn check(&self) -> Result<()> {
+        value::duration_within("listen.gather", self.gather, Duration::ZERO..=value::MILLISECOND)?;
         ensure!(!self.addresses.is_empty(), "`listen.addresses` needs at least one address");
         Ok(())
     }

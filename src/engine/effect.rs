@@ -34,7 +34,7 @@ pub(super) struct Traits {
 }
 
 impl Traits {
-    #[inline]
+    #[inline(always)]
     fn of(kind: Kind) -> Self {
         let reads = Self { coordinates: Coordinates::Yes, ..Self::default() };
         let stores = Self { writes: true, ..reads };
@@ -103,7 +103,7 @@ impl Effect {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(super) fn traits(&self, command: Command) -> Traits {
         let mut traits = Traits::of(command.kind);
         if traits.coordinates != Coordinates::No && !self.rules.is_empty() {
@@ -151,7 +151,7 @@ impl Engine {
         self.raise_floors(effect.traits, node, None, reply);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn raise_floors(&mut self, traits: Traits, node: NodeId, link: Option<LinkId>, reply: &[u8]) {
         let is_empty = || resp::is_null(reply) || matches!(reply, b"*0\r\n" | b"~0\r\n");
         if traits.coordinates == Coordinates::Yes || (traits.coordinates == Coordinates::UnlessEmpty && !is_empty()) {

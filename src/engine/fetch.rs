@@ -165,7 +165,7 @@ impl Engine {
         names.iter().for_each(|name| _ = out.bulk(name));
     }
 
-    pub(super) fn fetch_answered(&mut self, id: u32, step: Step, reply: Data, sent: Time) {
+    pub(super) fn fetch_answered(&mut self, id: u32, step: Step, reply: Data, resp3: bool, sent: Time) {
         let fetch = &mut self.fetches[id as usize];
         let link = fetch.link;
         match step {
@@ -199,7 +199,7 @@ impl Engine {
                 match self.redirect(link, None, &reply) {
                     Some(_) => self.abandon_fetch(id),
                     None if is_mget => self.values_answered(id, &reply, sent),
-                    None => self.read_answered(id, reply, sent),
+                    None => self.read_answered(id, reply, resp3, sent),
                 }
             }
             Step::FieldNames => self.check_fields(id, &reply, 1),
@@ -207,17 +207,17 @@ impl Engine {
     }
 
     /// Answers the readers who arrived before the read was sent, then learns the fields' TTLs if it must.
-    fn read_answered(&mut self, id: u32, reply: Data, sent: Time) {
+    fn read_answered(&mut self, id: u32, reply: Data, resp3: bool, sent: Time) {
         let fetch = &mut self.fetches[id as usize];
         let Purpose::Read(read) = &mut fetch.purpose else { return };
-        let rendered = match fetch.protocol {
-            Protocol::Resp3 => reply.clone().into_bytes(),
-            Protocol::Resp2 => fetch.protocol.render(&reply, read.shape).into(),
+        let rendered = match fetch.protocol.keeps(resp3, read.shape) {
+            true => reply.clone().into_bytes(),
+            false => fetch.protocol.render(&reply, read.shape).into(),
         };
         read.answer = Some((sent, rendered.clone()));
         let (leader, fields, link) = (read.leader.take(), read.fields, fetch.link);
         let early: Vec<_> = read.followers.extract_if(.., |&mut (_, arrival)| arrival <= sent).collect();
-        let count = resp::integer(&reply).map_or_else(|| resp::elements(&reply).count(), |count| count as usize);
+        let count = resp::integer(&reply).map_or_else(|| resp::children(&reply), |count| count as usize);
         let is_storable = !resp::is_error(&reply) && rendered.len() as u64 <= self.config.cache.max_value;
         self.counts.coalesced.inc_by(early.len() as u64);
         match fields {

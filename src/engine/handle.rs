@@ -138,6 +138,9 @@ impl Engine {
         let queue = &mut self.queues[id];
         (queue.unwritten, queue.batch_size, queue.waker) = (unwritten, input, None);
         queue.passage.in_batch = true;
+        if input > 0 {
+            self.gathering.note(queue.answered_at, self.now, &self.config);
+        }
     }
 
     /// Ends a client's turn: hands over the replies that are ready, and wakes it when there is news.
@@ -145,6 +148,9 @@ impl Engine {
     pub fn collect(&mut self, id: QueueId, cx: &Context, output: &mut Output) -> Result<Progress, Closed> {
         let queue = &mut self.queues[id];
         output.append(&mut queue.output);
+        if !output.is_empty() {
+            queue.answered_at = self.now;
+        }
         queue.waker = Some(cx.waker().clone());
         if output.len() + queue.held > self.config.limits.output as usize {
             queue.closed = Some(Closed::OutputLimit);
@@ -187,7 +193,7 @@ impl Engine {
     }
 
     /// Follows every change to a queue's ops that its client did not make.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, id: QueueId) {
         let queue = &mut self.queues[id];
         if queue.tally.bounced > 0 && queue.tally.in_flight == 0 {

@@ -97,7 +97,7 @@ impl Link {
 
 impl Engine {
     /// An identity's link to a node, which is opened if there is none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn link_to(&mut self, identity: u32, node: NodeId) -> LinkId {
         match self.identities[identity as usize].links.get(usize::from(node)) {
             Some(&Some(link)) => link,
@@ -144,7 +144,7 @@ impl Engine {
     }
 
     /// Where to append a request, whose reply is then `expected`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enqueue(&mut self, id: LinkId, expected: Expect) -> &mut Vec<u8> {
         let link = &mut self.links[id];
         if let Some(waker) = link.waker.take() {

@@ -108,6 +108,8 @@ pub(super) struct Queue {
     pub bouncing: Option<(u32, Time)>,
     /// The bytes of input in the client's current turn, for which the log makes room at once.
     pub batch_size: usize,
+    /// When the client was last handed a reply.
+    pub answered_at: Time,
     /// The links that carried its writes.
     pub carriers: SmallVec<[Carrier; 1]>,
     pub waker: Option<Waker>,
@@ -132,7 +134,7 @@ impl Op {
 }
 
 impl Tally {
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, op: &Op, change: i32) {
         let add = |counter: &mut u32, applies: bool| *counter = counter.wrapping_add_signed(change * applies as i32);
         match op.state {
@@ -198,7 +200,7 @@ impl Queue {
         self.release();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, mut op: Op, request: &[u8], link: LinkId) -> u32 {
         let tally = &mut self.tally;
         tally.lane = (tally.in_flight == 0 || tally.lane == Some((link, op.slot))).then_some((link, op.slot));
@@ -238,7 +240,7 @@ impl Queue {
     }
 
     /// Gives an op its reply, already in the client's protocol.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, number: u32, reply: Data) {
         self.answered += 1;
         self.reply_size = reply.len().max(self.reply_size - self.reply_size / 8);
@@ -253,10 +255,11 @@ impl Queue {
                 self.set_state(number, State::Done(reply.into_bytes()));
             }
         }
-        self.release();
+        if let Some(Op { state: State::Done(_), .. }) = self.ops.front() {
+            self.release();
+        }
     }
 
-    #[inline]
     fn release(&mut self) {
         while let Some(Op { state: State::Done(_), .. }) = self.ops.front() {
             let Some(Op { state: State::Done(reply), role, .. }) = self.pop() else { unreachable!() };
@@ -271,7 +274,7 @@ impl Queue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self) -> Option<Op> {
         let op = self.ops.pop_front()?;
         self.first = self.first.wrapping_add(1);

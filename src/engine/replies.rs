@@ -13,7 +13,7 @@ use crate::resp::{self, Data, Encode, Malformed, OwnedRequest, Protocol, Shape};
 
 impl Engine {
     /// Takes one frame. `resp3` says whether it holds a type that RESP2 lacks.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(&mut self, id: LinkId, frame: Data, resp3: bool) -> Result<(), Malformed> {
         if frame[0] == b'>' {
             self.pushed(id, &frame);
@@ -37,7 +37,7 @@ impl Engine {
             }
             Expect::Sharing(command) => self.sharing_answered(id, command, &frame, answered.sent),
             Expect::Piece => link.pieces.extend_from_slice(&frame),
-            Expect::Fetch(fetch, step) => self.fetch_answered(fetch, step, frame, answered.sent),
+            Expect::Fetch(fetch, step) => self.fetch_answered(fetch, step, frame, resp3, answered.sent),
             Expect::Proof if resp::is_error(&frame) => self.dismiss_waiters(id),
             Expect::Tracking => self.tracking_answered(id, &frame),
             Expect::Nodes => self.nodes_answered(id, &frame),
@@ -95,13 +95,17 @@ impl Engine {
             let request = OwnedRequest::parse(self.queues[op.queue as usize].request(op.number));
             self.note_reply(op.queue as usize, Command::new(request.view()), &reply);
         }
-        if protocol == Protocol::Resp2 && (resp3 || shape == Shape::Pairs) {
-            reply = match (&reply[..], shape) {
-                (b"_\r\n", Shape::Plain) => Data::Lent(b"$-1\r\n"),
-                _ => protocol.render(&reply, shape).into(),
-            };
+        if protocol.keeps(resp3, shape) {
+            return self.complete(op, reply);
         }
-        self.complete(op, reply);
+        let mut rendered = std::mem::take(&mut self.scratch);
+        resp::downgrade(&reply, shape, &mut rendered);
+        if rendered.len() >= Data::LARGE {
+            return self.complete(op, rendered.into());
+        }
+        self.complete(op, Data::Lent(&rendered));
+        rendered.clear();
+        self.scratch = rendered;
     }
 
     pub(super) fn invalidate_written(&mut self, op: OpRef) {
@@ -131,7 +135,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(&mut self, op: OpRef, reply: Data) {
         if !self.shadows.is_empty() {
             self.compare_shadow(op, &reply);
@@ -151,7 +155,7 @@ fn render_block(request: Bytes, mut pieces: Vec<u8>, exec: &[u8], protocol: Prot
     let mut out = Vec::with_capacity(pieces.len() + exec.len());
     resp::frames(&pieces).zip(&shapes).for_each(|(piece, &shape)| resp::downgrade(piece, shape, &mut out));
     if exec[0] == b'*' && !resp::is_null(exec) {
-        out.array(resp::elements(exec).count());
+        out.array(resp::children(exec));
         resp::elements(exec).zip(&shapes[1..]).for_each(|(result, &shape)| resp::downgrade(result, shape, &mut out));
     } else {
         resp::downgrade(exec, Shape::NullArrays, &mut out);

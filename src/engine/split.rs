@@ -52,7 +52,7 @@ impl Merge {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub fn place<'a>(&self, commands: impl IntoIterator<Item = Command<'a>>) -> Placement {
         if !self.topology.is_cluster() {
             return Placement::Anywhere;

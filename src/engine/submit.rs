@@ -63,7 +63,7 @@ impl Engine {
     }
 
     /// The command that rules send in place of a client's.
-    #[inline]
+    #[inline(always)]
     pub fn rewrite(&mut self, command: Command) -> Option<OwnedRequest> {
         if self.rules.is_empty() || command.spec.name != "del" {
             return if self.rules.has_guards() { self.rewrite_ttl(command) } else { None };
@@ -74,6 +74,7 @@ impl Engine {
         })
     }
 
+    #[inline(always)]
     fn dispatch(&mut self, id: QueueId, command: Command) -> bool {
         let mut traits = self.traits(command);
         let slot = match self.place([command]) {
@@ -140,7 +141,7 @@ impl Engine {
     }
 
     /// The slot's master, or a replica that is up if rules send every key of this read to one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn node_for(&mut self, id: QueueId, slot: u16, command: Command, traits: Traits) -> NodeId {
         let master = self.owner(id, slot);
         if self.rules.is_empty() || traits.writes || self.queues[id].bypass {
@@ -160,20 +161,23 @@ impl Engine {
     }
 
     /// The link that a command may go on now.
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, id: QueueId, node: NodeId, slot: u16, traits: Traits) -> Result<LinkId, Halt> {
         let link = self.usable_link(id, node)?;
         if self.may_follow(id, link, slot, traits) { Ok(link) } else { Err(Halt::Wait) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn usable_link(&mut self, id: QueueId, node: NodeId) -> Result<LinkId, Halt> {
+        let link = self.link_to(self.queues[id].identity, node);
+        if self.links[link].is_up() {
+            return Ok(link);
+        }
         self.ready_link(id, node)
             .map_err(|error| error.inspect(|error| self.refuse(id, error)).map_or(Halt::Wait, |_| Halt::Refused))
     }
 
     /// The error is `None` while the link is connecting.
-    #[inline]
     pub(super) fn ready_link(&mut self, id: QueueId, node: NodeId) -> Result<LinkId, Option<DialError>> {
         let identity = self.queues[id].identity;
         let link = self.link_to(identity, node);
@@ -204,7 +208,7 @@ impl Engine {
     }
 
     /// Whether sending a command now keeps it behind the client's unanswered ones.
-    #[inline]
+    #[inline(always)]
     pub(super) fn may_follow(&self, id: QueueId, link: LinkId, slot: u16, traits: Traits) -> bool {
         let queue = &self.queues[id];
         let tally = &queue.tally;
@@ -216,7 +220,7 @@ impl Engine {
                 || contested & 1 << (slot % 64) != 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, id: QueueId, op: Op, request: &[u8], link: LinkId) -> OpRef {
         let queue = &mut self.queues[id];
         queue.epoch = self.topology.epoch;
@@ -224,7 +228,7 @@ impl Engine {
     }
 
     /// Starts an op that has been admitted.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, id: QueueId, op: Op, command: Command, link: LinkId) {
         let (writes, may_hit) = (op.traits.writes, self.queues[id].may_hit(self.topology.epoch));
         let op = self.push(id, op, command.request.raw(), link);
@@ -239,7 +243,7 @@ impl Engine {
     }
 
     /// Puts an op's `count` requests on a link.
-    #[inline]
+    #[inline(always)]
     pub(super) fn forward(&mut self, op: OpRef, link: LinkId, requests: &[u8], count: usize) {
         let queue = &mut self.queues[op.queue as usize];
         let carrier = Carrier { link, connection: self.links[link].connection };

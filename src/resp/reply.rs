@@ -70,7 +70,7 @@ pub struct Scanner {
 
 impl Scanner {
     /// Measures the frame at the start of `input`. After `None`, the next input must begin with the same bytes.
-    #[inline]
+    #[inline(always)]
     pub fn scan(&mut self, input: &[u8]) -> Result<Option<Frame>, Malformed> {
         while let Some(token) = token_after(input, self.at, self.searched)? {
             self.resp3 |= !matches!(token.marker, b'$' | b'+' | b':' | b'*' | b'-');
@@ -98,6 +98,11 @@ pub fn frames(mut input: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
 /// The line that starts an aggregate.
 pub fn head(frame: &[u8]) -> &[u8] {
     &frame[..token(frame, 0).map_or(0, |token| token.end)]
+}
+
+/// How many `elements` a frame has.
+pub fn children(frame: &[u8]) -> usize {
+    token(frame, 0).map_or(0, |token| token.children as usize)
 }
 
 /// The children of an aggregate. A map's keys and values alternate, and a scalar has none.

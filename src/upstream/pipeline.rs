@@ -30,7 +30,7 @@ impl<T> Default for Pipeline<T> {
 
 impl<T> Pipeline<T> {
     /// Goes with each request appended to `output`.
-    #[inline]
+    #[inline(always)]
     pub fn expect(&mut self, expected: T) {
         self.expected.push_back(expected);
     }
@@ -76,7 +76,7 @@ impl<T> Pipeline<T> {
     }
 
     /// Takes the request that the next reply answers, or `None` if nothing was asked.
-    #[inline]
+    #[inline(always)]
     pub fn answer(&mut self) -> Option<Answered<T>> {
         let &(end, sent) = self.batches.front()?;
         let expected = self.expected.pop_front()?;
