@@ -45,8 +45,9 @@ fn two_hundred_sidecars_cost_each_node_one_connection_and_a_few_commands_a_secon
     const SIZE: usize = 200;
     let cluster = Cluster::start();
     let fleet = start_fleet(&cluster, SIZE, "");
-    let connections: Vec<_> = cluster.nodes.iter().map(|node| from_sidecars(node, "connected_clients")).collect();
-    assert_eq!(connections, [SIZE; 3]);
+    eventually("the connections to the seed have closed, and one to each node is left", || {
+        cluster.nodes.iter().all(|node| from_sidecars(node, "connected_clients") == SIZE)
+    });
 
     let mut clients: Vec<_> = fleet.iter().map(Proxy::client).collect();
     let read_all = || clients.iter_mut().for_each(|client| _ = client.pipeline(KEYS.map(|key| ["GET", key])));

@@ -18,7 +18,7 @@ fn value(key: usize, rng: &mut Rng) -> String {
 
 /// The popular keys drift, so entries are filled, invalidated, expired and evicted all the time.
 fn use_the_cache(client: &mut Client, round: usize, rng: &mut Rng) {
-    let keys: Vec<_> = (0..50).map(|_| (round * 12 + (rng.f64().powi(2) * 400.0) as usize) % KEYS).collect();
+    let keys: Vec<_> = (0..50).map(|_| (round * 3 + (rng.f64().powi(2) * 400.0) as usize) % KEYS).collect();
     let mut replies = client.pipeline(keys[..45].iter().map(|key| format!("GET k{key}")));
     replies
         .extend(client.call(keys[45..].iter().fold("MGET".to_owned(), |line, key| format!("{line} k{key}"))).items());
@@ -49,7 +49,7 @@ fn visit_briefly(proxy: &Proxy, round: usize) {
 fn memory_and_descriptors_stay_flat_for_twenty_minutes() {
     let cluster = Cluster::start();
     (0..3).for_each(|user| cluster.run_on_all(&format!("ACL SETUSER user{user} on >pw ~* &* +@all")));
-    let proxy = Proxy::start(cluster.seed(), "[cache]\nmax_memory = '8MiB'");
+    let proxy = Proxy::start(cluster.seed(), "[cache]\nmax_memory = '4MiB'");
     let (mut rng, mut clients) = (Rng::with_seed(1), [2, 3].map(|protocol| proxy.client().speaking(protocol)));
     clients[0].pipeline((0..KEYS).map(|key| format!("SET k{key} {}", value(key, &mut rng))));
 
