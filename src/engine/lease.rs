@@ -1,7 +1,7 @@
 //! The fleet's lease on a missing key. Any async task can use it with a `Handle` on the key's database.
 //!
-//! - [`take`] returns the lease, or waits until the value is there. [`try_take`] is its one step, for several keys.
-//! - [`store`] writes a value only if nothing has voided the lease since. [`release`] gives it up with no value.
+//! - [`try_take`] asks for the leases of several keys.
+//! - A [`Backfill`] writes a value only if nothing has voided the lease since. [`release`] gives it up with no value.
 //! - [`delete`] voids leases and deletes their keys, whatever the rules say.
 //!
 //! Each key has a record in its slot, a hash. `generation` names the loads since the key was last deleted: voiding
@@ -12,13 +12,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::Instant;
 
 use super::copies::stored_name;
 use super::{Closed, Handle, Watch};
 use crate::guard::{Claim, REMEMBERED_LEASES, Token, Write};
 use crate::resp::{self, OwnedRequest, Request};
-use crate::upstream::slot_of;
+use crate::upstream::{Layout, slot_of};
 
 /// Arguments: the holder, a new generation, the lease, the record's TTL, and the TTL within which to rebuild.
 const TAKE: &str = "--nearcache:peek
@@ -156,19 +155,6 @@ pub async fn try_take(handle: &mut Handle, holder: Token, keys: &[(&[u8], Terms)
     Ok(replies.into_iter().zip(watches).zip(keys).map(attempt).collect())
 }
 
-/// Waits for at most one lease while another holds it. `Present` says to read the key, and `Busy` that time is up.
-pub async fn take(handle: &mut Handle, key: &[u8], terms: Terms) -> Result<Attempt, Closed> {
-    let (holder, deadline) = (new_token(), Instant::now() + terms.lease);
-    loop {
-        match try_take(handle, holder, &[(key, terms)]).await?.remove(0) {
-            Attempt::Busy(_, left, mut watch) if Instant::now() < deadline => {
-                watch.changed(left.min(deadline - Instant::now())).await;
-            }
-            attempt => return Ok(attempt),
-        }
-    }
-}
-
 /// Lets the next waiter have each of these leases.
 pub async fn release(handle: &mut Handle, leases: &[(&[u8], Token)]) -> Result<(), Closed> {
     end_with(RELEASE, handle, leases).await
@@ -227,32 +213,13 @@ impl Backfill<'_> {
     }
 }
 
-/// Sets a key if its lease has not been voided, and ends the lease. Returns whether it did, or Redis's error.
-/// `ttl` gets the `ttl_jitter` and `stale_for` of the key's rule.
-pub async fn store(
-    handle: &mut Handle,
-    key: &[u8],
-    lease: Lease,
-    value: &[u8],
-    ttl: Option<Duration>,
-) -> Result<Result<bool, Bytes>, Closed> {
-    let millis = ttl.map(|ttl| ttl.as_millis().max(1).to_string());
-    let expiry = millis.iter().flat_map(|millis| [b"PX", millis.as_bytes()]);
-    let set = OwnedRequest::of(&[b"SET", key, value].into_iter().chain(expiry).collect::<Vec<_>>());
-    let set = handle.shared.lock().rewrite(crate::command::Command::new(set.view())).unwrap_or(set);
-    let keys =
-        vec![(key, Some(Claim { generation: Some(lease.generation), releases: lease.holder, took: Duration::ZERO }))];
-    let backfill = Backfill { request: set.view(), write: Write::SetIf, keys, rebuild_within: Duration::ZERO };
-    let (stored, refused, reply) = Backfill::outcome(&handle.ask_all(&[backfill.script(true)]).await?[0]);
-    handle.shared.metrics.redis_backfills.inc_by(stored);
-    handle.shared.metrics.guards.refused_backfills.inc_by(refused);
-    Ok(if resp::is_error(&reply) { Err(reply) } else { Ok(stored > 0) })
-}
-
 /// Deletes each key together with its record, in one pipeline. The inner error is the first that Redis gave.
 pub async fn delete(handle: &mut Handle, keys: &[&[u8]]) -> Result<Result<(), Bytes>, Closed> {
-    // Commands of one key each go through even while their slot is migrating.
-    let unlink = |name: &[u8]| OwnedRequest::of(&[b"UNLINK", name]);
-    let requests: Vec<_> = keys.iter().flat_map(|key| [unlink(&record(key)), unlink(key)]).collect();
+    // In a Cluster, commands of one key each go through even while their slot is migrating.
+    let width = if handle.shared.lock().topology().layout == Layout::Single { 256 } else { 1 };
+    let records: Vec<_> = keys.iter().map(|key| record(key)).collect();
+    let names: Vec<_> = records.iter().zip(keys).flat_map(|(record, key)| [record, *key]).collect();
+    let unlink = |names: &[&[u8]]| OwnedRequest::of(&[&[&b"UNLINK"[..]], names].concat());
+    let requests: Vec<_> = names.chunks(width).map(unlink).collect();
     Ok(handle.ask_all(&requests).await?.into_iter().find(|reply| resp::is_error(reply)).map_or(Ok(()), Err))
 }

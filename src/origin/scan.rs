@@ -21,7 +21,7 @@ pub struct Scan<'a> {
 impl Origin {
     pub async fn scan<'a>(&self, mapping: &'a Mapping, query: &'a Option<Query>) -> Result<Scan<'a>> {
         let query = query.as_ref().context("the rule has no `keys` query")?;
-        Ok(Scan { session: self.database().connect(Purpose::Scan).await?, mapping, query })
+        Ok(Scan { session: self.database().connect(Purpose::Scan).await.context("the database")?, mapping, query })
     }
 }
 

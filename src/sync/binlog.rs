@@ -22,6 +22,7 @@ use self::reader::{Changes, Reader};
 pub use self::schema::is_outage;
 use self::schema::{Role, Table};
 use self::server::Server;
+use super::progress::Saved;
 use super::{RETRY, Term};
 use crate::config::{Config, Mapping};
 
@@ -109,6 +110,8 @@ struct Session<'a> {
     reader: Reader,
     /// The position that Redis holds, and when it got it.
     saved: (String, Instant),
+    /// The position to save. After a failover of Redis it starts before the one that Redis holds.
+    done: Position,
     /// Deletes to repeat, each with its time and with the position that may be saved after it.
     repeats: VecDeque<(Instant, Changes, Position)>,
     /// The head of the binlog, and a time when it was no further.
@@ -120,13 +123,16 @@ impl<'a> Session<'a> {
     async fn start(term: &'a Term, gap: &mut Option<&'static str>) -> Result<Self> {
         let mut server = Server::connect(&term.config).await?;
         let (asked_at, (head, head_at)) = (Instant::now(), server.head().await?);
-        let (mut saved, has_same_rules) = term.progress.load().await?;
+        let Saved { position: mut saved, has_same_rules, earlier } = term.progress.load().await?;
         let resumed = match Position::parse(&saved) {
             _ if gap.is_some() => Err(gap.unwrap_or_default()),
             None => Err("no_position"),
             Some(_) if !has_same_rules => Err("new_rules"),
             Some(position) if !head.includes(&position) => Err("position_unusable"),
-            Some(position) => Ok(position),
+            Some(position) => {
+                let earlier = earlier.and_then(|text| Position::parse(&text));
+                Ok(earlier.filter(|earlier| position.includes(earlier)).unwrap_or(position))
+            }
         };
         let position = match resumed {
             Ok(position) => position,
@@ -143,11 +149,11 @@ impl<'a> Session<'a> {
         };
         let tables = term.describe(&mut server).await?;
         let stream = server.stream(&position).await?;
-        info!(position = saved, "following the binlog");
+        info!(%position, "following the binlog");
         term.filters.iter().flatten().for_each(|filter| filter.begin());
         let (reader, saved) = (Reader::new(term.tables.clone(), tables, position), (saved, Instant::now()));
-        let probe = (head_at, asked_at);
-        Ok(Self { term, server, stream, reader, saved, repeats: VecDeque::new(), probe, was_current: false })
+        let (probe, done) = ((head_at, asked_at), reader.position.clone());
+        Ok(Self { term, server, stream, reader, saved, done, repeats: VecDeque::new(), probe, was_current: false })
     }
 
     async fn run(&mut self) -> Result<std::convert::Infallible> {
@@ -223,7 +229,8 @@ impl<'a> Session<'a> {
         }
         term.origin.invalidate(keys.iter().map(|(_, key)| *key)).await?;
         if !changes.rules.is_empty() || (position.is_some() && self.saved.1.elapsed() >= TICK) {
-            let text = position.map_or_else(|| self.saved.0.clone(), Position::to_string);
+            self.done = position.unwrap_or(&self.done).clone();
+            let text = self.done.to_string();
             term.progress.save(&self.saved.0, &text, changes.rules.keys()).await?;
             self.saved = (text, Instant::now());
         }

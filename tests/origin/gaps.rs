@@ -2,7 +2,7 @@
 
 use crate::mysql::MySql;
 use crate::rig::*;
-use crate::support::{Launch, Relay, await_reply, eventually};
+use crate::support::{Cluster, Launch, Node, Relay, await_reply, eventually};
 
 const STATE: &str = "nearcache:{default}:binlog";
 
@@ -69,6 +69,27 @@ fn when_redis_loses_recent_writes_their_deletes_are_done_again() {
         &["EXEC"],
     ]);
     eventually("the old value is deleted", || rig.redis.call("EXISTS user:1").int() == 0);
+}
+
+#[test]
+fn when_another_shard_than_the_positions_fails_over_recent_deletes_are_done_again() {
+    let (rig, mut cluster) = (Rig::new(&[USERS, TABLE]), Cluster::start());
+    let shard_of = |key: &str| cluster.nodes.iter().position(|node| node.id == cluster.owner(key).id).unwrap();
+    let id = (1..).find(|id| shard_of(&format!("user:{id}")) != shard_of(STATE)).unwrap();
+    let (key, shard) = (format!("user:{id}"), shard_of(&format!("user:{id}")));
+    let replica = cluster.add_replica(Node::start(), shard);
+    let worker = Launch::new(&rig.config).worker(&cluster.seed().url());
+    worker.process.await_log("following the binlog");
+    let state = |field| cluster.owner(STATE).call(["HGET", STATE, field]).raw().to_vec();
+    eventually("the rule is swept", || state("owed:user:<id>") == b"$-1\r\n");
+    let early = state("position");
+    rig.db.sql(&format!("UPDATE users SET name = 'new' WHERE id = {id}"));
+    eventually("the position moves", || state("position") != early);
+    // As if the replica had missed the delete.
+    cluster.nodes[shard].call(["SET", &key, "old"]);
+    cluster.nodes[replica].run("CLUSTER FAILOVER");
+    eventually("the old value is deleted", || cluster.nodes[replica].call(["EXISTS", &key]).raw() == b":0\r\n");
+    assert_eq!(worker.metric("rule_invalidations_total"), 1, "only at the start");
 }
 
 #[test]

@@ -55,6 +55,7 @@ fn a_silent_database_times_out_opens_the_breaker_and_is_tried_again() {
     assert_refused(client.call("GET user:2"), "database.timeout");
     eventually("the breaker opens", || format!("{:?}", client.call("GET user:2")).contains("breaker"));
     assert_eq!(proxy.metric("database_breaker_open"), 1);
+    assert!(proxy.http("/").1.contains("breaker is open"));
     cache(&proxy, &mut client, "user:1", "n1");
     rig.db.process.resume();
     await_reply(&mut client, "GET user:2", "n2");

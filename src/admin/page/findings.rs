@@ -8,6 +8,8 @@ use crate::engine::NodeState;
 
 const GOOD_HIT_RATIO: f64 = 0.9;
 const MANY_WAITS: f64 = 0.25;
+/// In seconds.
+const LONG_LAG: f64 = 10.0;
 /// A ratio of fewer reads says little.
 const ENOUGH_READS: u64 = 100;
 
@@ -42,6 +44,13 @@ impl Status<'_> {
         let (mut warnings, recent) = (Vec::new(), self.history.recent());
         if self.metrics.config_valid.get() == 0 {
             warnings.push("The new settings were refused, and the old ones still apply. The log says why.".into());
+        }
+        let origin = &self.metrics.origin;
+        if origin.database_breaker_open.get() == 1 {
+            warnings.push("The database's breaker is open, so keys that Redis lacks cannot be loaded.".into());
+        }
+        for (lag, name) in [(origin.binlog_lag.get(), "binlog"), (origin.journal_lag.get(), "journal")] {
+            warnings.extend((lag > LONG_LAG).then(|| format!("The worker is {lag:.0} s behind the {name}.")));
         }
         if self.config.cache.shadow {
             let (hits, mismatches) = (self.metrics.shadow_hits.get(), self.metrics.shadow_mismatches.get());

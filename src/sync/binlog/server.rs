@@ -46,7 +46,8 @@ impl Server {
             let mut connection = mysql::connect(database, url, Purpose::Scan).await?;
             Ok((mysql::is_mariadb(&mut connection).await?, connection))
         };
-        let (is_mariadb, connection) = in_time(database.timeout, connecting).await?;
+        let (is_mariadb, connection) =
+            in_time(database.timeout, connecting).await.with_context(|| format!("cannot connect to {url}"))?;
         let mut server = Self { connection, config: config.clone(), is_mariadb, identity: String::new() };
         server.identity = server.value(if is_mariadb { "SELECT @@server_id" } else { "SELECT @@server_uuid" }).await?;
         // Table definitions are read back in the default quoting.
