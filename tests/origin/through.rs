@@ -2,7 +2,7 @@
 
 use crate::postgres::Postgres;
 use crate::rig::*;
-use crate::support::{Proxy, Redis, assert_error, eventually};
+use crate::support::{Cluster, Proxy, Redis, assert_error, eventually};
 
 fn writes_reach_the_row_first(proxy: &Proxy, redis: &Redis, sql: impl Fn(&str) -> String) {
     let (mut client, row) = (proxy.client(), || sql("SELECT name FROM users WHERE id = 1"));
@@ -115,4 +115,21 @@ fn a_sidecar_that_dies_during_a_commit_leaves_no_old_value() {
     eventually("the commit has begun", || rig.db.connections("info = 'COMMIT'") == 1);
     drop(doomed);
     assert_eq!(reader.call("GET user:1"), "new");
+}
+
+#[test]
+fn a_key_with_copies_is_loaded_and_its_writer_reads_its_own_write() {
+    let rule = USERS.replace("[rule.origin]", "cache = false\ncopies = 2\nhot_above = 0\n[rule.origin]");
+    let (rig, cluster) = (Rig::new(&[&rule, WRITE]), Cluster::start());
+    let proxy = Proxy::start(cluster.seed(), &rig.config);
+    let (mut client, mut now) = (proxy.client(), "n1");
+    for next in ["a", "b"] {
+        let before = proxy.metric("copy_reads_total");
+        eventually("a copy is read", || {
+            assert_eq!(client.call("GET user:1"), now);
+            proxy.metric("copy_reads_total") > before
+        });
+        assert_eq!(client.pipeline([&["SET", "user:1", next][..], &["GET", "user:1"]]), ["OK", next]);
+        now = next;
+    }
 }
