@@ -38,7 +38,13 @@ fn seeds() -> Range<u64> {
 }
 
 fn simulate(seed: u64) -> Outcome {
-    World::run(seed, Plan::draw, async |world| {
+    let plan = match seed % 2000 {
+        ..1800 => Plan::draw,
+        1800..1830 => Plan::with_rivals,
+        1830..1950 => Plan::with_a_slow_move,
+        _ => Plan::with_mixed_types,
+    };
+    World::run(seed, plan, async |world| {
         tokio::spawn(faults::inflict(world.clone()));
         tokio::spawn(faults::write_directly(world.clone()));
         workload::run(world).await;

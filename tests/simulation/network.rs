@@ -92,6 +92,9 @@ async fn receive(world: Arc<World>, session: usize, stream: ReadHalf<DuplexStrea
         while blocks_until > clock::now() && world.server.lock().jobs.is_empty() {
             pause(5).await;
         }
+        if world.plan.set_delay_ms > 0 && command.starts_with("SET") {
+            pause(world.plan.set_delay_ms).await;
+        }
         if fastrand::u8(..100) < world.plan.ambush_percent {
             write_once(&world);
         }

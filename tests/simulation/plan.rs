@@ -55,6 +55,8 @@ pub struct Plan {
     pub read_percent: u8,
     /// How often a direct write slips in just before a sidecar's command.
     pub ambush_percent: u8,
+    /// How long each SET takes to reach the server.
+    pub set_delay_ms: u64,
     pub reads: Vec<&'static str>,
     pub steps: Vec<Step>,
     pub faults: Vec<Fault>,
@@ -97,10 +99,55 @@ impl Plan {
             depth: pick(&[1, 3, 6]),
             read_percent: pick(&[60, 80, 90]),
             ambush_percent: pick(&[0, 0, 3, 15]),
+            set_delay_ms: 0,
             reads: some(&READS, 1..=3),
             steps: some(Step::ALL, 1..=4),
             faults: some(Fault::ALL, 0..=3),
             guard: None,
+        }
+    }
+
+    /// Two users of one sidecar write one key over slow links. A read then often fills while the other's write is
+    /// on its way, which is too rare in a plan that is wholly drawn.
+    pub fn with_rivals() -> Self {
+        let client = |user| (0, Login { user, database: 0, protocol: 2 });
+        Self {
+            sidecars: 1,
+            clients: ["default", "default", "app", "guest", "guest"].map(client).into(),
+            latency_ms: 30,
+            think_ms: pick(&[3, 20]),
+            longest_ttl_ms: None,
+            depth: 1,
+            ambush_percent: 0,
+            set_delay_ms: 40,
+            reads: vec!["GET {a}0"],
+            steps: vec![Step::Write],
+            ..Self::draw()
+        }
+    }
+
+    /// MGET and GET share entries, and disagree about a hash.
+    pub fn with_mixed_types() -> Self {
+        Self { reads: vec!["MGET {b}0 {b}h", "GET {b}h"], ..Self::draw() }
+    }
+
+    /// A run that outlasts the time for learning of a slot's move, with nothing else to end a cached nil.
+    pub fn with_a_slow_move() -> Self {
+        let client = (0, Login { user: "default", database: 0, protocol: 2 });
+        Self {
+            is_cluster: true,
+            sidecars: 1,
+            clients: vec![client; 4],
+            max_staleness_ms: 50,
+            max_age_ms: 30_000,
+            latency_ms: 2,
+            think_ms: 300,
+            longest_ttl_ms: None,
+            read_percent: 100,
+            ambush_percent: 0,
+            reads: vec!["GET {a}0"],
+            faults: vec![Fault::SlotMove],
+            ..Self::draw()
         }
     }
 
