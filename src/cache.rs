@@ -179,7 +179,7 @@ impl Cache {
     #[inline(always)]
     pub fn hit(&mut self, place: Place) -> &Entry {
         let entry = self.entries.get_bucket_mut(place.0).expect("a place lasts until the cache changes");
-        self.policy.hit(entry.hash, &mut entry.hits, self.usage.bytes);
+        self.policy.hit(entry.hash, &mut entry.hits, &mut entry.heard, self.usage.bytes);
         self.admission.reward(1);
         self.capacity.hit(entry);
         entry
@@ -263,8 +263,8 @@ impl Cache {
         if before == 0 {
             self.policy.introduce(hash, entry.strikes, self.usage.bytes);
         }
-        self.unlisted.fill(entry, before, self.usage.bytes > self.max_memory / 2, &self.policy);
-        self.unlisted.limit_to(self.max_memory.saturating_sub(self.usage.bytes), &mut self.entries, &self.policy);
+        self.unlisted.fill(entry, before, self.usage.bytes > self.max_memory / 2, &mut self.policy);
+        self.unlisted.limit_to(self.max_memory.saturating_sub(self.usage.bytes), &mut self.entries, &mut self.policy);
         // moka settles by itself every 64 writes, which is soon enough for small entries.
         if self.usage.bytes > self.max_memory && weight > 4096 {
             self.policy.settle();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::policy::Heard;
 use super::{KeyHash, RENEWAL_HITS, Read};
 use crate::clock::Time;
 use crate::config::Consistency;
@@ -40,8 +41,9 @@ pub struct Entry {
     spare: u32,
     args_length: u16,
     key_count: u8,
-    /// Since it was last filled. Past the maximum it wraps to a number that still means "many".
+    /// Since it was last filled.
     pub hits: u8,
+    pub(super) heard: Heard,
     pub(super) strikes: u8,
     /// Whether the deadline comes from `max_age`, so that a new fetch would extend it.
     pub(super) renewable: bool,
@@ -66,6 +68,7 @@ impl Entry {
             args_length: read.args.len() as u16,
             key_count: keys.len() as u8,
             hits: 0,
+            heard: Heard::default(),
             strikes,
             renewable: false,
             is_listed: false,

@@ -15,7 +15,7 @@ pub struct Unlisted {
 
 impl Unlisted {
     /// Follows the fill of an entry whose weight was `before`.
-    pub fn fill(&mut self, entry: &mut Entry, before: u64, is_half_full: bool, policy: &Policy) {
+    pub fn fill(&mut self, entry: &mut Entry, before: u64, is_half_full: bool, policy: &mut Policy) {
         if !entry.is_listed {
             self.weight = self.weight + entry.weight() - before;
         }
@@ -25,7 +25,7 @@ impl Unlisted {
     }
 
     /// Lists entries until the rest fit in `room`.
-    pub fn limit_to(&mut self, room: u64, entries: &mut HashTable<Entry>, policy: &Policy) {
+    pub fn limit_to(&mut self, room: u64, entries: &mut HashTable<Entry>, policy: &mut Policy) {
         while self.weight > room {
             self.cursor = (self.cursor + 1) % entries.num_buckets();
             if let Some(entry) = entries.get_bucket_mut(self.cursor).filter(|e| !e.is_listed && e.weight() > 0) {
@@ -34,7 +34,7 @@ impl Unlisted {
         }
     }
 
-    fn list(&mut self, entry: &mut Entry, policy: &Policy) {
+    fn list(&mut self, entry: &mut Entry, policy: &mut Policy) {
         self.remove(entry);
         entry.is_listed = true;
         policy.insert(entry.hash, entry.weight());

@@ -9,11 +9,20 @@ use parking_lot::Mutex;
 
 use super::admission::misses_needed;
 
+const HEARD_HITS: u8 = 8;
+
+/// A period in the high four bits, and in the low four the hits of an entry that moka has heard of in it.
+#[derive(Clone, Copy, Default)]
+pub struct Heard(u8);
+
 pub struct Policy {
     moka: moka::sync::Cache<u64, u32, RandomState>,
     evicted: Arc<Mutex<Vec<u64>>>,
     /// The usage above which moka may soon have to choose.
     nearly_full: u64,
+    /// A period ends once about a cacheful has been inserted.
+    period: u8,
+    inserted: u64,
 }
 
 impl Policy {
@@ -29,10 +38,14 @@ impl Policy {
                 }
             })
             .build_with_hasher(RandomState::default());
-        Self { moka, evicted, nearly_full: max_memory - max_memory / 8 }
+        Self { moka, evicted, nearly_full: max_memory - max_memory / 8, period: 0, inserted: 0 }
     }
 
-    pub fn insert(&self, hash: u64, weight: u64) {
+    pub fn insert(&mut self, hash: u64, weight: u64) {
+        self.inserted += weight;
+        if self.inserted > self.nearly_full {
+            (self.period, self.inserted) = (self.period.wrapping_add(1), 0);
+        }
         // moka counts only lookups towards a newcomer's popularity.
         self.touch(hash);
         self.moka.insert(hash, weight.try_into().unwrap_or(u32::MAX));
@@ -46,11 +59,17 @@ impl Policy {
     }
 
     /// Counts a hit. moka's view of popularity matters only once it has to choose, and its counters saturate early.
+    /// So it hears of an entry's first few hits in each period.
     #[inline]
-    pub fn hit(&self, hash: u64, hits: &mut u8, usage: u64) {
-        *hits = hits.checked_add(1).unwrap_or(32);
-        if usage > self.nearly_full && (*hits <= 8 || hits.is_multiple_of(16)) {
-            self.touch(hash);
+    pub fn hit(&self, hash: u64, hits: &mut u8, heard: &mut Heard, usage: u64) {
+        *hits = hits.saturating_add(1);
+        if usage > self.nearly_full {
+            let first = self.period << 4;
+            let count = heard.0.wrapping_sub(first);
+            if count != HEARD_HITS {
+                heard.0 = first + if count < HEARD_HITS { count + 1 } else { 1 };
+                self.touch(hash);
+            }
         }
     }
 

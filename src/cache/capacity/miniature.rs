@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::cache::admission::{Admission, Verdict};
-use crate::cache::policy::Policy;
+use crate::cache::policy::{Heard, Policy};
 use crate::cache::{RENEWAL_HITS, renewal_window};
 use crate::clock::Time;
 use crate::config;
@@ -26,6 +26,7 @@ struct Seat {
     /// 0 until it is filled.
     weight: u32,
     hits: u8,
+    heard: Heard,
     strikes: u8,
 }
 
@@ -52,7 +53,7 @@ impl Miniature {
         if let Some(seat) =
             self.seats.get_mut(&hash).filter(|seat| seat.deadline > now && (seat.weight > 0 || is_real_hit))
         {
-            self.policy.hit(hash, &mut seat.hits, self.bytes);
+            self.policy.hit(hash, &mut seat.hits, &mut seat.heard, self.bytes);
             self.admission.reward((!is_real_hit).into());
             let is_due = seat.deadline < seat.expires.min(now + renewal_window(self.max_age));
             if is_due && seat.hits >= RENEWAL_HITS && self.admission.afford(cost + 1) {
@@ -68,8 +69,8 @@ impl Miniature {
         let is_admitted = self.admission.admit(hash, cost, now);
         if is_admitted {
             let strikes = self.admission.take_strikes(hash);
-            self.seats
-                .insert(hash, Seat { deadline: now + self.max_age, expires: Time::NEVER, weight: 0, hits: 0, strikes });
+            let (deadline, heard) = (now + self.max_age, Heard::default());
+            self.seats.insert(hash, Seat { deadline, expires: Time::NEVER, weight: 0, hits: 0, heard, strikes });
         }
         is_admitted
     }
