@@ -168,12 +168,16 @@ fn poll_link(
     let mut engine = shared.lock();
     let Some(found) = engine.link(link).filter(|found| found.connection == serial) else { return Poll::Ready(Ok(())) };
     found.waker = None;
-    if connection.input.len() > before || connection.output.len() < unwritten {
+    let has_moved = connection.input.len() > before || connection.output.len() < unwritten;
+    if has_moved {
         found.silence = 0;
         engine.receive_all(link, connection)?;
     }
     failure?;
-    engine.hand_over(link, connection, cx);
+    if has_moved || !engine.lets_requests_gather(&engine.links[link.id]) {
+        engine.hand_over(link, connection);
+    }
+    engine.links[link.id].waker = Some(cx.waker().clone());
     drop(engine);
     if !connection.output.is_empty() {
         _ = connection.poll_write(cx)?;
@@ -207,14 +211,13 @@ impl Engine {
     }
 
     /// Gives the socket the requests that are queued, once it has taken the earlier ones.
-    fn hand_over(&mut self, link: LinkRef, connection: &mut Connection, cx: &Context) {
+    fn hand_over(&mut self, link: LinkRef, connection: &mut Connection) {
         let link = &mut self.links[link.id];
         if connection.output.is_empty() && !link.pipeline.output.is_empty() {
             let (output, count) = link.pipeline.send(self.now);
             connection.output = output;
             link.counts.iter().for_each(|counts| counts.commands.inc_by(count));
         }
-        link.waker = Some(cx.waker().clone());
     }
 
     fn sweep(&mut self) -> bool {

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use super::Engine;
+use super::link::Link;
 use crate::clock::Time;
 use crate::config::Config;
 
@@ -44,6 +45,12 @@ impl Engine {
     pub fn pause_after(&self, looked: Time) -> Duration {
         let next = if self.gathering.is_on(self.now) { looked + self.config.listen.gather } else { looked };
         next.since(self.now)
+    }
+
+    /// Whether a link's requests should wait for its next reply. A node that is late is busy, and would not read them.
+    pub(super) fn lets_requests_gather(&self, link: &Link) -> bool {
+        let oldest = link.pipeline.sent_at(link.pipeline.answered());
+        self.gathering.is_on(self.now) && self.now.since(oldest) / 2 > link.quickest
     }
 }
 

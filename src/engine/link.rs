@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::task::Waker;
+use std::time::Duration;
 
 use tracing::{info, warn};
 
@@ -76,6 +77,8 @@ pub(super) struct Link {
     pub has_field_ttls: bool,
     /// Ticks since it last received anything while it owed replies.
     pub silence: u32,
+    /// Its shortest recent round trip.
+    pub quickest: Duration,
     /// Its node is gone, and it ends once it has answered what it owes.
     pub retired: bool,
     pub has_been_up: bool,
@@ -121,6 +124,7 @@ impl Engine {
             pieces: Vec::new(),
             has_field_ttls: true,
             silence: 0,
+            quickest: Duration::MAX,
             retired: false,
             has_been_up: false,
             view: 0,

@@ -26,7 +26,9 @@ impl Engine {
             link.synced_at = answered.sent;
         }
         if answered.ends_batch {
-            self.counts.latency.observe(self.now.since(answered.sent).as_secs_f64());
+            let round_trip = self.now.since(answered.sent);
+            link.quickest = link.quickest.min(round_trip);
+            self.counts.latency.observe(round_trip.as_secs_f64());
         }
         match answered.expected {
             Expect::Op(op) => self.op_answered(id, op, frame, resp3),

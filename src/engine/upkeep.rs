@@ -89,7 +89,10 @@ impl Engine {
             self.poll_nodes();
         }
         self.queues.iter_mut().for_each(|(_, queue)| queue.trim());
-        self.links.iter_mut().for_each(|(_, link)| link.pipeline.trim());
+        for (_, link) in &mut self.links {
+            link.pipeline.trim();
+            link.quickest = link.quickest.saturating_add(link.quickest / 4);
+        }
         if self.upkeep.seconds.is_multiple_of(10) {
             // Rights can be granted and a busy server can recover.
             for id in self.links_where(|link| link.is_up() && link.uncached.is_some_and(|why| why != "old_server")) {
