@@ -197,8 +197,8 @@ fn a_running_sidecar_is_judged_by_its_hit_ratio_even_behind_a_password() {
 
 #[test]
 fn another_program_on_the_sidecars_address_is_a_problem() {
-    let redis = redis();
-    doctor_beside(&redis.port, &redis.port.url(), "").remedy("sidecar", "change `listen.addresses`");
+    let (redis, other) = (redis(), redis());
+    doctor_beside(&other.port, &redis.port.url(), "").remedy("sidecar", "change `listen.addresses`");
 }
 
 #[test]
