@@ -3,8 +3,8 @@
 
 mod listener;
 mod reload;
+pub mod sync;
 mod warm;
-pub mod worker;
 mod workers;
 
 use std::sync::Arc;
@@ -29,15 +29,14 @@ use crate::upstream::Dialer;
 /// Serves until SIGTERM or SIGINT.
 pub async fn run(config: Config, flags: Flags) -> Result<()> {
     let (hangup, loaded) = (signal(SignalKind::hangup())?, reload::contents(&flags, &config));
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = stop_signal()?;
     raise_file_limit();
     let metrics = Arc::new(Metrics::default());
     let dialer = Dialer::new(&config.upstream, metrics.clone())?;
-    let admin_address = config.admin.address;
-    let admin = TcpListener::bind(admin_address).await.with_context(|| format!("cannot listen on {admin_address}"))?;
+    let admin = bind_admin(&config).await?;
     let listeners = config.listen.addresses.iter().map(Listener::bind).collect::<Result<Vec<_>>>()?;
     let addresses = config.listen.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-    info!(listen = addresses, admin = %admin_address, upstream = %config.upstream.url, workers = config.workers, "serving");
+    info!(listen = addresses, admin = %config.admin.address, upstream = %config.upstream.url, workers = config.workers, "serving");
 
     let (worker_count, shared) = (config.workers, Shared::new(config, dialer, metrics.clone(), Time::now));
     let workers = Arc::new(Workers::start(worker_count, &shared)?);
@@ -59,8 +58,7 @@ pub async fn run(config: Config, flags: Flags) -> Result<()> {
 
     tokio::select! {
         () = start => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     info!("stopping");
     ready.send_replace(false);
@@ -82,6 +80,22 @@ pub async fn run(config: Config, flags: Flags) -> Result<()> {
     }
     engine::finish_errands(&shared, grace.saturating_sub(stopping_since.elapsed())).await;
     Ok(())
+}
+
+/// Ends at the first SIGTERM or SIGINT after this call.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+async fn bind_admin(config: &Config) -> Result<TcpListener> {
+    let address = config.admin.address;
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 /// The usual soft limit of 1,024 files is far below `limits.connections`.

@@ -4,7 +4,7 @@ mod keys;
 mod table;
 
 pub use keys::Keys;
-pub use table::{GET, MGET, MULTI, PROBE, find};
+pub use table::{GET, MGET, find};
 
 use crate::resp::{Request, Shape};
 

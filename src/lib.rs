@@ -4,12 +4,15 @@
 //! |---|---|
 //! | `app` | wiring, threads, shutdown order |
 //! | `client`, `admin` | a client's connection; HTTP and tools |
-//! | `sync` | the worker: binlog, journal, filters, warm-ups |
+//! | `sync` | `nearcache sync`, the worker: binlog, journal, filters, warm-ups |
 //! | `origin` | the database: loading keys from it, and carrying writes to it |
 //! | `engine` | what happens to a command: hit, fill, forward, invalidate |
 //! | `upstream` | connections to Redis, topology |
 //! | `cache`, `command`, `guard`, `hot`, `rule` | decisions without I/O |
 //! | `resp`, `config`, `metrics`, `clock` | the wire format, settings, counters, time |
+//!
+//! The rules that shield a database span three rows: `guard` decides, `engine::guard` applies that to a command in a
+//! batch, and `client::guarded` runs a command that has to wait for a lease, for its turn or for `origin`.
 
 pub mod admin;
 pub mod app;

@@ -60,7 +60,7 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         Some(Command::Sync) => {
             start_logging(&config.log);
-            nearcache::app::worker::run(config, arguments.flags).await?;
+            nearcache::app::sync::run(config, arguments.flags).await?;
         }
         Some(Command::Warm { rule }) => warm::command(&*Origin::start(config)?, rule.as_deref()).await?,
         None => {

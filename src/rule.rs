@@ -1,7 +1,6 @@
 //! Finds the rule for a key.
 //! This is on the hit path, so most rules are rejected by one comparison of words.
 
-pub use crate::config::Pattern;
 use crate::config::Rule;
 
 /// The rules in their order, ready for lookups.
@@ -68,6 +67,7 @@ fn first_word(bytes: &[u8]) -> u128 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Pattern;
 
     fn found(patterns: &[&str], key: &str) -> Option<String> {
         let rules: Vec<_> = patterns.iter().map(|text| Rule::new(Pattern::new(text).unwrap())).collect();

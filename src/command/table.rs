@@ -158,9 +158,6 @@ pub(super) fn refine(spec: &Spec, request: Request) -> Kind {
 
 pub const GET: &Spec = named("get");
 pub const MGET: &Spec = named("mget");
-pub const MULTI: &Spec = named("multi");
-/// Stands for the proxy's own requests, which touch no data.
-pub const PROBE: &Spec = named("ping");
 
 /// A module command's first argument is usually its key.
 const UNKNOWN: Spec = Spec {

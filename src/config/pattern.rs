@@ -46,26 +46,11 @@ impl Pattern {
                 rest = after;
             }
         }
-        Ok(Self::assemble(text.into(), tokens))
-    }
-
-    /// A glob as KEYS reads it: every text is one, and `<` is an ordinary byte.
-    pub fn glob(text: &[u8]) -> Self {
-        let (mut rest, mut tokens) = (text, Vec::new());
-        while let [first, after @ ..] = rest {
-            let (token, after) = Token::parse(*first, after);
-            tokens.push(token);
-            rest = after.unwrap_or_default();
-        }
-        Self::assemble(String::from_utf8_lossy(text).into(), tokens)
-    }
-
-    fn assemble(text: String, mut tokens: Vec<Token>) -> Self {
         let literal = |token: &Token| if let Token::Byte(byte) = token { Some(*byte) } else { None };
         let prefix: Vec<u8> = tokens.iter().map_while(literal).collect();
         tokens.drain(..prefix.len());
         tokens.dedup_by(|a, b| *a == Token::Star && *b == Token::Star);
-        Self { text, prefix, tokens }
+        Ok(Self { text: text.into(), prefix, tokens })
     }
 
     /// The bytes that every matching key starts with.

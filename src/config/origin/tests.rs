@@ -18,11 +18,12 @@ fn a_template_splits_exactly_the_keys_that_its_pattern_matches_and_joins_them_ag
     let mut random = fastrand::Rng::with_seed(7);
     for text in ["a<x>", "a<x>:<y>", "a<x>::<y>:", "a:", r"a\*<x>a"] {
         let (pattern, template) = (Pattern::new(text).unwrap(), template(text));
+        let glob = Pattern::new(str::from_utf8(&template.glob()).unwrap()).unwrap();
         for _ in 0..5000 {
             let key: Vec<u8> = (0..random.usize(..8)).map(|_| b"aa::*"[random.usize(..5)]).collect();
             let joined = template.captures(&key).map(|captures| template.key(&captures));
             assert_eq!(joined, pattern.matches(&key).then(|| key.clone()), "{text} on {}", key.escape_ascii());
-            assert!(joined.is_none() || Pattern::glob(&template.glob()).matches(&key));
+            assert!(joined.is_none() || glob.matches(&key));
         }
     }
 }

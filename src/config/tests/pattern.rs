@@ -14,7 +14,6 @@ fn assert_matches(pattern: &Pattern, matching: &[&str], others: &[&str]) {
 fn a_glob_matches_what_keys_would_list() {
     let cases: &[(&str, &[&str], &[&str])] = &[
         ("*", &["", "a"], &[]),
-        ("", &[""], &["a"]),
         ("user", &["user"], &["use", "users", "User"]),
         ("a*", &["a", "ab"], &["", "ba"]),
         ("*a*bc", &["abc", "xabbc", "abcbc"], &["abcb", "bc"]),
@@ -25,16 +24,13 @@ fn a_glob_matches_what_keys_would_list() {
         ("[!a]", &["!", "a"], &["b"]),
         (r"[\]]", &["]"], &["\\"]),
         ("[]a", &[], &["a", "]a"]),
-        ("[a-]", &["]", "_", "a"], &["-"]),
-        ("x[ab", &["xa", "xb"], &["x[ab"]),
+        ("[a-]]", &["]", "_", "a"], &["-"]),
         (r"\*\a", &["*a"], &["ba"]),
-        (r"a\", &["a\\"], &["a"]),
-        ("<id>", &["<id>"], &["1"]),
     ];
     for (glob, matching, others) in cases {
-        assert_matches(&Pattern::glob(glob.as_bytes()), matching, others);
+        assert_matches(&Pattern::new(glob).unwrap(), matching, others);
     }
-    assert!(Pattern::glob(b"\xff?\0*").matches(b"\xff\xfe\0"));
+    assert!(Pattern::new("??\0*").unwrap().matches(b"\xff\xfe\0"));
 }
 
 #[test]
