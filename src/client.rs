@@ -80,9 +80,7 @@ impl From<Closed> for Fail {
 
 impl Fail {
     fn error(message: impl AsRef<[u8]>) -> Self {
-        let mut reply = Vec::new();
-        reply.error(message);
-        Self::Reply(reply.into())
+        Self::Reply(crate::resp::error(message))
     }
 
     fn arity(name: &str) -> Self {

@@ -8,7 +8,7 @@ mod reply;
 mod request;
 
 pub use downgrade::{Shape, downgrade};
-pub use encode::{Encode, command};
+pub use encode::{Encode, command, error};
 pub use output::{Data, Output};
 pub use reply::{Frame, Malformed, Scanner, children, elements, field, frames, head, integer, is_error, is_null, text};
 pub use request::{BadRequest, Limits, Name, OwnedRequest, Parsed, Parser, Request, glance};
@@ -29,6 +29,14 @@ impl Protocol {
         match self {
             Self::Resp2 => b"2",
             Self::Resp3 => b"3",
+        }
+    }
+
+    /// The reply for a missing string.
+    pub fn nil(self) -> &'static [u8] {
+        match self {
+            Self::Resp2 => b"$-1\r\n",
+            Self::Resp3 => b"_\r\n",
         }
     }
 

@@ -55,7 +55,7 @@ impl Client {
             }
             _ => {
                 fastrand::shuffle(&mut masters);
-                out = self.session.protocol.render(b"_\r\n", Default::default());
+                out = self.session.protocol.nil().into();
                 for node in masters {
                     for _ in 0..DRAWS {
                         match Fail::check(self.exchange(node, &OwnedRequest::of(&args)).await?)? {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 pub(super) use self::nodes::Nodes;
 use super::copies::stored_name;
 use super::{Handle, Shared, Watch, lease};
-use crate::resp::{self, Encode};
+use crate::resp;
 use crate::upstream::{Login, slot_of};
 
 /// Each script starts by reading the record, a hash. It outlives the lock by a minute, to remember `last`.
@@ -220,5 +220,5 @@ impl Lock {
 }
 
 fn failure(cause: &str) -> Bytes {
-    Bytes::copy_from_slice(Vec::new().error(format!("ERR nearcache: {cause}")))
+    resp::error(format!("ERR nearcache: {cause}"))
 }

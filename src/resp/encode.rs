@@ -1,10 +1,17 @@
 //! Appends RESP values to a buffer.
 
+use bytes::Bytes;
+
 /// Encodes a command.
 pub fn command(args: &[&[u8]]) -> Vec<u8> {
     let mut out = Vec::new();
     out.command(args);
     out
+}
+
+/// Encodes an error reply.
+pub fn error(message: impl AsRef<[u8]>) -> Bytes {
+    std::mem::take(Vec::new().error(message)).into()
 }
 
 pub trait Encode {

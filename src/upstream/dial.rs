@@ -15,7 +15,7 @@ use super::tls::Tls;
 use super::{Connection, NodeRef, Stream, Topology};
 use crate::config::{self, Credentials, Endpoint};
 use crate::metrics::Metrics;
-use crate::resp::{self, Encode, Protocol};
+use crate::resp::{self, Protocol};
 
 /// An identity: whose rights a connection has, and on which database.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -81,11 +81,7 @@ impl DialError {
         match self {
             Self::Refused(_) if self.wants_auth() => Bytes::from_static(resp::NO_AUTH),
             Self::Refused(reply) => reply.clone(),
-            Self::Unreachable { .. } => {
-                let mut reply = Vec::new();
-                reply.error(format!("ERR nearcache: {self}"));
-                reply.into()
-            }
+            Self::Unreachable { .. } => resp::error(format!("ERR nearcache: {self}")),
         }
     }
 }

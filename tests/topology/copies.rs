@@ -47,6 +47,22 @@ fn copies_spread_a_hot_key_evenly_whatever_its_hash_tag() {
 }
 
 #[test]
+fn stale_for_does_not_lengthen_a_copy_whose_name_fits_the_rule() {
+    let cluster = Cluster::start();
+    let proxy = Proxy::start(cluster.seed(), &format!("[cache]\ncopy_lifetime = '5s'\n{UNCACHED}stale_for = '1h'"));
+    cluster.owner("hot").run("SET hot v");
+    reader_of_copies(&proxy, "GET hot", "v");
+    for node in &cluster.nodes {
+        let names = node.call("KEYS nearcache:*").items();
+        assert!(!names.is_empty());
+        for name in names.iter().map(|name| name.text()) {
+            let ttl = node.call(["PTTL", &name]).int();
+            assert!(ttl <= 10_000, "{name} lasts {ttl} ms");
+        }
+    }
+}
+
+#[test]
 fn a_hash_is_copied_and_an_absent_field_is_still_absent() {
     let cluster = Cluster::start();
     let proxy = Proxy::start(cluster.seed(), UNCACHED);

@@ -13,7 +13,7 @@ use crate::clock::Time;
 use crate::engine::lease::{self, Attempt, Terms};
 use crate::engine::{Engine, Handle};
 use crate::guard::{LoadKey, Token};
-use crate::resp::{self, Shape};
+use crate::resp;
 
 /// How often a read is repeated at once because its key came and went.
 const PROMPT_ROUNDS: u32 = 8;
@@ -146,7 +146,7 @@ impl Client {
                 let key = Bytes::copy_from_slice(cell.key);
                 self.held.0.push_back(Holding { key, load, holder, until: now + terms.lease });
             }
-            cell.reply = self.session.protocol.render(b"_\r\n", Shape::Plain).into();
+            cell.reply = self.session.protocol.nil().into();
         }
     }
 

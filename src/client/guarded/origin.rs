@@ -12,21 +12,19 @@ use crate::command::{Command, Kind, Pinned};
 use crate::config::{Config, Rule};
 use crate::engine::{Closed, is_unavailable};
 use crate::origin::{Origin, WriteError};
-use crate::resp::{self, Encode, OK, OwnedRequest, Protocol, QUEUED, Shape};
+use crate::resp::{self, Encode, OK, OwnedRequest, Protocol, QUEUED};
 
 /// How many keys of one client are loaded at a time.
 const AT_ONCE: usize = 16;
 
 fn error_reply(error: &anyhow::Error) -> Bytes {
-    let mut reply = Vec::new();
-    reply.error(format!("ERR nearcache: {error:#}"));
-    reply.into()
+    resp::error(format!("ERR nearcache: {error:#}"))
 }
 
 fn reply_of(loaded: anyhow::Result<Option<Bytes>>, protocol: Protocol) -> Bytes {
     match loaded {
         Ok(Some(value)) => std::mem::take(Vec::new().bulk(&value)).into(),
-        Ok(None) => protocol.render(b"_\r\n", Shape::Plain).into(),
+        Ok(None) => protocol.nil().into(),
         Err(error) => error_reply(&error),
     }
 }

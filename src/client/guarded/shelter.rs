@@ -55,7 +55,7 @@ impl Client {
             (Some(stale), _) => (&metrics.stale_replies, stale),
             (None, Some(value)) => (&metrics.fallback_replies, Bytes::copy_from_slice(out.bulk(value.as_bytes()))),
             (None, None) if cause == OUTAGE => return,
-            (None, None) => (&metrics.turned_away, Bytes::copy_from_slice(out.error(cause.1))),
+            (None, None) => (&metrics.turned_away, resp::error(cause.1)),
         };
         counter.with_label_values(&[cause.0]).inc();
         (cell.reply, cell.is_sheltered, cell.is_due) = (reply, true, false);

@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::command::{Command, Kind};
-use crate::engine::Engine;
+use crate::engine::{Engine, OWN_PREFIX};
 use crate::guard::ttl::Ttl;
 use crate::resp::OwnedRequest;
 
@@ -37,7 +37,8 @@ impl Engine {
     }
 
     fn ttl_to_lengthen(&self, command: Command) -> Option<(Ttl, &crate::config::Rule)> {
-        let rule = self.rules.find(command.keys().next()?)?;
+        // A pattern such as `*` also fits the proxy's own keys, whose TTLs bound copies and leaders.
+        let rule = self.rules.find(command.keys().next().filter(|key| !key.starts_with(OWN_PREFIX))?)?;
         let unix_time = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         (rule.ttl_jitter > 0.0 || !rule.stale_for.is_zero()).then(|| Some((Ttl::find(command, unix_time)?, rule)))?
     }
