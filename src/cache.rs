@@ -82,6 +82,7 @@ pub struct Cache {
     /// The next bucket to sweep, and how many remain before every flushed entry is gone.
     cursor: usize,
     unswept: usize,
+    missed_at: Time,
     usage: Usage,
     max_memory: u64,
     max_value: usize,
@@ -102,6 +103,7 @@ impl Cache {
             slot_eras: vec![0; 16384],
             cursor: 0,
             unswept: 0,
+            missed_at: Time::ZERO,
             usage: Usage::default(),
             max_memory: config.max_memory,
             max_value: config.max_value as usize,
@@ -142,24 +144,28 @@ impl Cache {
         hasher.finish()
     }
 
-    /// Whether the entries are too many for the processor's caches.
+    /// Whether lookups wait for memory: the entries are too many for the processor's caches, or reads have been missing.
     #[inline]
-    pub fn is_large(&self) -> bool {
-        self.entries.len() > 1024
+    pub fn is_worth_prefetching(&self, now: Time) -> bool {
+        self.entries.len() > 1024 || now < self.missed_at + Duration::from_millis(10)
     }
 
-    /// Brings the entries of some reads into the processor's caches, and returns how many reads it took.
-    /// No load here waits for another read's, so their trips to memory overlap, unlike those of lookups in turn.
+    /// Brings the entries of some reads, or else their notes of admission, into the processor's caches. Returns how many
+    /// reads it took. No load here waits for another read's, so their trips to memory overlap, unlike lookups in turn.
     #[inline]
     pub fn prefetch(&self, hashes: impl Iterator<Item = u64>) -> usize {
-        let (mut buckets, mut count) = ([0; PREFETCH], 0);
-        for (bucket, hash) in buckets.iter_mut().zip(hashes) {
-            (*bucket, count) = (self.entries.iter_hash_buckets(hash).next().unwrap_or_default(), count + 1);
+        let (mut buckets, mut absent, mut count, mut misses) = ([0; PREFETCH], [0; PREFETCH], 0, 0);
+        for hash in hashes.take(PREFETCH) {
+            match self.entries.iter_hash_buckets(hash).next() {
+                Some(bucket) => (buckets[count], count) = (bucket, count + 1),
+                None => (absent[misses], misses) = (hash, misses + 1),
+            }
         }
+        std::hint::black_box(absent[..misses].iter().fold(0, |sum, &hash| sum ^ self.admission.touch(hash)));
         let entries = || buckets[..count].iter().filter_map(|&bucket| self.entries.get_bucket(bucket));
         std::hint::black_box(entries().fold(0, |sum, entry| sum ^ entry.hash));
         std::hint::black_box(entries().fold(0, |sum, entry| sum ^ entry.touch()));
-        count
+        count + misses
     }
 
     /// The entry for a read, unless it was flushed. It may have expired or still be waiting for its reply.
@@ -196,6 +202,7 @@ impl Cache {
             return false;
         }
         let Some(cost) = cost.into() else { return true };
+        self.missed_at = now;
         let is_admitted = self.admission.admit(read.hash, cost, now);
         self.capacity.miss(read.hash, cost, is_admitted, now);
         is_admitted

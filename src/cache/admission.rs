@@ -111,6 +111,12 @@ impl Admission {
         self.set(hash, Note { tag: tag(hash), period: self.period(now), misses, strikes });
     }
 
+    /// Reads a byte of a read's note.
+    #[inline]
+    pub(super) fn touch(&self, hash: u64) -> u8 {
+        self.note(hash).tag
+    }
+
     fn period(&self, now: Time) -> u8 {
         (now.0 >> self.period_shift) as u8
     }

@@ -38,14 +38,17 @@ impl Engine {
         good: impl Fn(&Entry) -> bool,
     ) -> Option<Places> {
         let find = |at| self.cache.find(self.identify_key(id, request, at)).filter(|(_, entry)| good(entry));
-        let mut ahead = positions.clone().map(|at| self.identify_key(id, request, at).hash);
-        let prefetch = |(index, at): (usize, usize)| {
-            if index.is_multiple_of(PREFETCH) && self.cache.is_large() {
-                self.cache.prefetch(&mut ahead);
-            }
-            at
-        };
-        positions.enumerate().map(prefetch).map(|at| Some(find(at)?.0)).collect()
+        let mut ahead = positions.clone();
+        let prefetch = |&(index, _): &(usize, usize)| self.prefetch_keys(id, request, index, &mut ahead);
+        positions.enumerate().inspect(prefetch).map(|(_, at)| Some(find(at)?.0)).collect()
+    }
+
+    /// Goes before the lookup of each key in turn, and now and then prefetches the next keys of those `ahead`.
+    #[inline]
+    fn prefetch_keys(&self, id: QueueId, request: Request, index: usize, ahead: impl Iterator<Item = usize>) {
+        if index.is_multiple_of(PREFETCH) && self.cache.is_worth_prefetching(self.now) {
+            self.cache.prefetch(ahead.map(|at| self.identify_key(id, request, at).hash));
+        }
     }
 
     /// Appends an entry's value, and returns its link if the entry should be renewed.
@@ -95,6 +98,7 @@ impl Engine {
         let (fetch, first) = (self.next_fetch(), self.links[link].pipeline.queued());
         let (mut asked, mut fills, mut need, mut after) = (Vec::new(), SmallVec::new(), Time::ZERO, 0);
         for position in 1..request.count() {
+            self.prefetch_keys(id, request, position - 1, position..request.count());
             let (read, key) = (self.identify_key(id, request, position), request.arg(position));
             match self.cache.find(read).map(|(_, entry)| entry).filter(|entry| self.is_usable(entry, link)) {
                 // The key is named twice, and its first mention has a fill.

@@ -45,7 +45,7 @@ impl Engine {
     /// Prefetches the entries for the reads at the start of a client's input. Returns how far that covers it.
     #[inline]
     pub fn look_ahead(&self, id: QueueId, input: &[u8]) -> usize {
-        if !self.cache.is_large() || input.len() < LOOK_AHEAD_FROM {
+        if input.len() < LOOK_AHEAD_FROM || !self.cache.is_worth_prefetching(self.now) {
             return input.len();
         }
         let mut rest = input;
