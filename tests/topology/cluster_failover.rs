@@ -1,6 +1,7 @@
 //! Masters that step down or die.
 
 use std::thread;
+use std::time::Instant;
 
 use crate::rig::{self, KEYS};
 use crate::support::{Cluster, Node, Proxy, assert_error, await_reply, eventually};
@@ -60,7 +61,10 @@ fn when_the_seed_dies_its_replica_takes_over_and_the_dead_node_is_forgotten() {
     assert_eq!(client.pipeline(["SET a new", "MGET a c"]), ["OK", "[new old]"]);
 
     cluster.run_on_all("CONFIG SET cluster-node-timeout 500 cluster-replica-no-failover no");
+    eventually("the replica is promoted", || cluster.nodes[2].is_master());
+    let promoted = Instant::now();
     await_reply(&mut client, "GET b", "old");
+    println!("the dead node's keys failed until {:?} after the promotion", promoted.elapsed());
     cluster.run_on_all("CONFIG SET cluster-node-timeout 15000");
     cluster.await_agreement();
     rig::assert_cached_and_tracked(&proxy, &cluster, &KEYS);
