@@ -173,6 +173,8 @@ impl Cache {
     pub fn find(&self, read: Read) -> Option<(Place, &Entry)> {
         let index = self.entries.find_bucket_index(read.hash, |entry| entry.hash == read.hash)?;
         let entry = self.entries.get_bucket(index)?;
+        // The reply then comes from memory together with the arguments, not after them.
+        std::hint::black_box(entry.touch());
         (entry.answers(read) && !self.is_flushed(entry)).then_some((Place(index), entry))
     }
 
