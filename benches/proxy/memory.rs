@@ -17,7 +17,7 @@ pub fn report(plan: &Plan, shapes: &[Shape]) {
         proxy.client().run("GET a");
         let idle = process.resident_mib();
         stage.prepare(&shape);
-        load::run(&shape, &stage.contenders[0].1, 0, plan.round * 3 * plan.rounds as u32, || ());
+        load::run(&shape, &stage.contenders[0].1, 0, 5 * plan.settling, || ());
         let (peak, entries) = (process.peak_resident_mib(), proxy.metric("cache_entries"));
         print_row(&[
             shape.name,

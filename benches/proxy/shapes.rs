@@ -110,6 +110,7 @@ fn distant() -> Vec<Shape> {
         far("90% of reads on 100 keys").keys(MILLION).pick(Pick::Hot),
         far("Zipf with 5% writes").keys(MILLION).pick(Pick::Zipf).writing(5).settled(),
         far("nothing cacheable").pick(Pick::Fresh(1)),
+        Shape { warm: true, ..far("hits") },
         Shape { warm: true, ..far("hits beside a queue worker").beside(beside(QUEUE_WORKER, 1, 0), NO_TWEMPROXY) },
     ]
 }
@@ -117,6 +118,7 @@ fn distant() -> Vec<Shape> {
 /// The same hits, alone and beside something that could slow them.
 fn disturbed() -> Vec<Shape> {
     let base = |name| hits(name, GET).keys(1000).clients(8, 1);
+    let limited = |name| base(name).beside(beside("INCR rate:#", 4, 0), &[]).on_cluster();
     let storm = Workload { pick: Pick::Fresh(5), connections: 1, ..workload("GET storm:#") };
     let long_list = format!("RPUSH long{}", " item".repeat(MILLION as usize));
     vec![
@@ -131,7 +133,8 @@ fn disturbed() -> Vec<Shape> {
             .beside(beside("LRANGE long 0 -1", 1, 50), DIRECT),
         base("beside a queue worker").beside(beside(QUEUE_WORKER, 1, 0), NO_TWEMPROXY),
         base("Cluster, quiet").on_cluster(),
-        base("Cluster, beside a rate limiter").beside(beside("INCR rate:#", 4, 0), &[]).on_cluster(),
+        limited("Cluster, beside a rate limiter"),
+        limited("Cluster, limiter with coordinates = false").config("[[rule]]\nmatch = 'rate:*'\ncoordinates = false"),
     ]
 }
 
@@ -145,6 +148,7 @@ pub fn memory() -> Vec<Shape> {
         Shape { by_default: true, ..churn("missing keys", GET) },
         Shape { by_default: true, ..churn("keys of 1 KiB", &format!("GET {}#", "k".repeat(1010))) },
         churn("ranges of one key", "GETRANGE text 0 #").data("SET text $"),
+        churn("values of 100 B, Zipf", GET).data(SET).keys(MILLION).pick(Pick::Zipf),
         churn("values of 1 KiB, Zipf", GET).data(SET).value(1024).keys(300_000).pick(Pick::Zipf),
     ]
 }
