@@ -11,7 +11,7 @@ use crate::config::Consistency;
 use crate::resp::Data;
 
 /// What an entry takes beside its bytes: its share of both tables, and moka's nodes.
-const OVERHEAD: u64 = 384;
+const OVERHEAD: u64 = 432;
 /// What each key after the first takes in the table of groups.
 const KEY_OVERHEAD: u64 = 48;
 const NO_FETCH: u32 = u32::MAX;
@@ -147,8 +147,8 @@ impl Entry {
         if self.data.len() == self.reply_start() {
             return 0;
         }
-        // The allocator's size classes round up by an eighth on average.
+        // The allocator's size classes and its partly used pages add about a fifth.
         let bytes = self.data.len() as u64;
-        bytes + bytes / 8 + OVERHEAD + KEY_OVERHEAD * u64::from(self.key_count - 1)
+        bytes + bytes / 5 + OVERHEAD + KEY_OVERHEAD * u64::from(self.key_count - 1)
     }
 }
