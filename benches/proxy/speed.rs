@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::shape::{Contender, Shape};
 use crate::stage::Stage;
+use crate::support::Redis;
 use crate::{Plan, load, print_header, print_row, summary};
 
 /// One contender in one round. CPU is in nanoseconds a command.
@@ -113,6 +114,7 @@ fn measure(plan: &Plan, shape: &Shape, stage: &Stage, at: usize, seed: u64) -> S
     nodes.iter().for_each(|node| plan.cores.share(node.process.id()));
     plan.cores.dedicate(process.id(), shape.workers);
 
+    nodes.iter().for_each(|node| close_blocked(node));
     let meter = || {
         let upstream = nodes.iter().filter(|_| *contender != Contender::Redis).map(|node| node.process.cpu_ns());
         [process.cpu_ns(), upstream.sum(), nodes.iter().map(|node| node.all_calls()).sum()]
@@ -129,6 +131,14 @@ fn measure(plan: &Plan, shape: &Shape, stage: &Stage, at: usize, seed: u64) -> S
         median_us: percentile(50),
         p99_us: percentile(99),
         reaching_redis,
+    }
+}
+
+/// Predixy can leave the BLPOP of a worker that has gone, which would take a job from the next round.
+fn close_blocked(node: &Redis) {
+    for client in node.call("CLIENT LIST").text().lines().filter(|client| client.contains(" flags=b ")) {
+        let id = client.split([' ', '=']).nth(1).expect("a client's line starts with its id");
+        node.call(["CLIENT", "KILL", "ID", id]);
     }
 }
 
