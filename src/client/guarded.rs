@@ -25,7 +25,10 @@ impl Client {
         let command = Command::new(request.view());
         let intercept = self.engine().intercept(self.handle.id, command);
         let is_pinned = self.pins.take_everything(self.session.protocol) || !self.fits_a_link(command);
+        let selects_rows =
+            self.pins.transaction.as_ref().is_some_and(|it| it.selects(self.config.upstream.url.database));
         match intercept {
+            _ if selects_rows && self.engine().writes_to_origin(command) => self.write_to_origin(command).await,
             Some(Intercept::Read) if !is_pinned => {
                 let reads = self.gather(request, |next, _| matches!(next.kind, Kind::Cached(_)));
                 self.guarded_reads(&reads).await

@@ -9,9 +9,26 @@ use tokio::io::AsyncWrite;
 
 use super::{Client, Outcome};
 use crate::command::{Command, Kind, Pinned, Session};
-use crate::engine::{BACKLOG, Closed, Effect};
-use crate::resp::{Data, Limits, OwnedRequest, Parsed};
+use crate::engine::{BACKLOG, Closed, Effect, Engine};
+use crate::resp::{Data, Encode, Limits, OwnedRequest, Parsed};
 use crate::upstream::NodeId;
+
+const NO_ROWS: &str =
+    "ERR nearcache: this key stands for a row, which is out of reach after MONITOR or CLIENT REPLY until RESET";
+
+/// What the commands that have passed may have done.
+struct Passed {
+    flushes: bool,
+    /// The connection may be in the database whose keys stand for rows.
+    may_be_at_rows: bool,
+}
+
+impl Passed {
+    /// Whether Redis alone would lose a command's write, or answer nil for a row that exists.
+    fn needs_origin(&self, engine: &Engine, command: Command) -> bool {
+        self.may_be_at_rows && (engine.writes_to_origin(command) || engine.reads_origin(command))
+    }
+}
 
 impl Client {
     pub(super) async fn go_opaque(&mut self, request: &OwnedRequest) -> Outcome {
@@ -20,15 +37,25 @@ impl Client {
         if self.pins.on(node).pinging {
             self.call(node, &[b"PING"]).await?;
         }
-        let mut flushes = self.pins.transaction.take().is_some_and(|transaction| transaction.effect.flushes());
+        let (transaction, rows) = (self.pins.transaction.take(), self.config.upstream.url.database);
+        let mut passed = Passed {
+            flushes: transaction.as_ref().is_some_and(|transaction| transaction.effect.flushes()),
+            may_be_at_rows: self.session.login.database == rows || transaction.is_some_and(|it| it.selects(rows)),
+        };
         self.send(node, request.bytes());
-        let outcome = poll_fn(|cx| self.poll_opaque(node, &mut flushes, cx)).await;
-        // What stopped it is a RESET or a bad request, which is handled as for any client, or else nothing follows.
+        let outcome = poll_fn(|cx| self.poll_opaque(node, &mut passed, cx)).await;
         self.give_up_pins();
-        Ok(outcome?)
+        outcome?;
+        let needs_origin = |command: Command| passed.needs_origin(&self.handle.shared.lock(), command);
+        if self.wire.take_if(Limits::Authenticated, needs_origin).is_some() {
+            self.wire.output.tail().error(NO_ROWS);
+            return Err(Closed::BadRequest.into());
+        }
+        // What stopped it is a RESET or a bad request, which is handled as for any client.
+        Ok(())
     }
 
-    fn poll_opaque(&mut self, node: NodeId, flushes: &mut bool, cx: &mut Context) -> Poll<Result<(), Closed>> {
+    fn poll_opaque(&mut self, node: NodeId, passed: &mut Passed, cx: &mut Context) -> Poll<Result<(), Closed>> {
         let limit = self.config.limits.request;
         let is_reset = |command: Command| command.kind == Kind::Session(Session::Reset) && command.has_valid_arity();
         let has_room = |client: &mut Self| client.pins.on(node).connection.output.len() < BACKLOG;
@@ -39,11 +66,15 @@ impl Client {
             return Poll::Ready(Err(Closed::UpstreamLost));
         }
         let pin = self.pins.on(node);
-        while let Some(request) = self.wire.take_if(Limits::Authenticated, |command| !pin.spent && !is_reset(command)) {
-            let effect = engine.effect(Command::new(request.view()));
+        while let Some(request) = self.wire.take_if(Limits::Authenticated, |command| {
+            !pin.spent && !is_reset(command) && !passed.needs_origin(&engine, command)
+        }) {
+            let command = Command::new(request.view());
+            let effect = engine.effect(command);
             engine.before(&effect);
             engine.count_commands(1);
-            *flushes |= effect.flushes();
+            passed.flushes |= effect.flushes();
+            passed.may_be_at_rows |= command.kind == Kind::Session(Session::Select);
             pin.connection.output.push(Data::Shared(request.bytes()));
         }
         drop(engine);
@@ -59,7 +90,7 @@ impl Client {
         if !pin.connection.input.is_empty() {
             let mut engine = self.handle.shared.lock();
             engine.after(&Effect::anything(), node, &[]);
-            if *flushes {
+            if passed.flushes {
                 engine.purge();
             }
             self.wire.output.push(Data::Shared(pin.connection.input.split().freeze()));

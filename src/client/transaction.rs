@@ -23,6 +23,14 @@ pub(super) struct Transaction {
     pub failed: bool,
 }
 
+impl Transaction {
+    /// Whether it has queued a SELECT of this database.
+    pub fn selects(&self, database: u32) -> bool {
+        let mut requests = self.on_client.iter().map(|(_, request)| request.view());
+        requests.any(|request| request.is(0, "select") && resp::number(request.arg(1)) == Some(database.into()))
+    }
+}
+
 pub(super) fn acts_on_client(kind: Kind) -> bool {
     matches!(kind, Kind::Session(Session::Select | Session::SetName | Session::GetName | Session::SetInfo))
 }

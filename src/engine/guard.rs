@@ -114,10 +114,12 @@ impl Engine {
             && command.keys().any(|key| self.rules.find(key).is_some_and(Rule::reads_through))
     }
 
-    fn writes_to_origin(&self, command: Command) -> bool {
+    /// Whether a command writes a key whose rule carries writes to the database. A shard channel is no key.
+    pub fn writes_to_origin(&self, command: Command) -> bool {
         let carries = |key| self.rules.find(key).and_then(Rule::mapping).is_some_and(|it| it.write_mode.is_some());
         self.config.database.url.is_some()
             && !matches!(command.kind, Kind::Cached(_) | Kind::Read | Kind::Echo | Kind::Pinned(_))
+            && command.spec.name != "spublish"
             && command.keys().any(carries)
     }
 

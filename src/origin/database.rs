@@ -64,7 +64,8 @@ impl Database {
     }
 
     pub async fn connect(&self, purpose: Purpose) -> Result<Box<dyn Session>> {
-        let url = self.config.url.as_ref().expect("a rule with an origin has a database");
+        let url =
+            self.config.url.as_ref().ok_or_else(|| Error::new(Fault::Failed, "a reload has removed `database.url`"))?;
         in_time(self.config.timeout, sql::connect(&self.config, url, purpose)).await
     }
 

@@ -183,3 +183,19 @@ fn a_key_that_its_rule_turns_away_never_reaches_the_database() {
     assert_eq!(rig.db.statements(), 0);
     assert_eq!(client.call("GET user:1"), "n1");
 }
+
+#[test]
+fn a_reload_that_removes_the_database_gives_a_waiting_reader_an_error() {
+    let rig = Rig::new(&[USERS]);
+    let (proxy, record) = (rig.proxy(), nearcache::engine::lease::record(b"user:1"));
+    let record = str::from_utf8(&record).unwrap();
+    rig.redis.run(&format!("HSET {record} generation 1 holder 1 ends 9000000000000"));
+    let mut client = proxy.client();
+    client.send("GET user:1");
+    eventually("the reader has asked for the lease", || rig.redis.calls("eval") >= 2);
+    proxy.replace_file("nearcache.toml", "# no rules");
+    eventually("it has reloaded", || proxy.metric("config_reloads_total") > 0);
+    rig.redis.run(&format!("DEL {record}"));
+    assert_refused(client.read(), "removed `database.url`");
+    assert_eq!(client.call("PING"), "PONG");
+}

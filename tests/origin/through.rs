@@ -74,6 +74,41 @@ fn a_write_that_cannot_be_carried_is_an_error_and_aborts_its_transaction() {
 }
 
 #[test]
+fn a_transaction_that_selects_the_rows_database_cannot_write_past_it() {
+    let rig = Rig::new(&[USERS, WRITE]);
+    let proxy = rig.proxy();
+    let replies = proxy.client().pipeline(["SELECT 1", "MULTI", "SELECT 0", "SET user:1 x", "EXEC"]);
+    assert!(replies[3].is_error("ERR nearcache") && replies[4].is_error("EXECABORT"), "{replies:?}");
+    assert_eq!(proxy.client().call("GET user:1"), "n1");
+}
+
+#[test]
+fn a_client_without_replies_is_closed_rather_than_let_past_the_database() {
+    let rig = Rig::new(&[USERS, WRITE]);
+    let proxy = rig.proxy();
+    for (database, command) in [(0, "SET user:1 x"), (0, "GET user:1"), (1, "SET user:1 x")] {
+        let mut client = proxy.client();
+        client.run(&format!("SELECT {database}"));
+        client.send_all(["CLIENT REPLY OFF", "SELECT 0", "INCR before", command, "INCR after"]);
+        assert!(client.read_to_close().starts_with("-ERR nearcache: this key stands for a row"));
+    }
+    assert_eq!((rig.redis.call("GET before").text(), rig.redis.call("EXISTS user:1 after").int()), ("3".into(), 0));
+    let mut elsewhere = proxy.client();
+    elsewhere.run("SELECT 1");
+    elsewhere.send_all(["CLIENT REPLY SKIP", "SET user:1 x"]);
+    assert_eq!(elsewhere.call("GET user:1"), "x");
+}
+
+#[test]
+fn a_shard_channel_may_bear_the_name_of_a_row() {
+    let rig = Rig::new(&[USERS, WRITE]);
+    let proxy = rig.proxy();
+    let mut subscriber = proxy.client();
+    subscriber.run("SSUBSCRIBE user:1");
+    assert_eq!(proxy.client().call("SPUBLISH user:1 changed"), "1");
+}
+
+#[test]
 fn a_client_that_may_not_write_a_key_cannot_write_its_row() {
     let rig = Rig::new(&[USERS, WRITE, DELETE]);
     rig.redis.run("ACL SETUSER one on >pw ~user:1 +get +set +pttl +@connection");
