@@ -175,7 +175,7 @@ impl Client {
             _ => Awaiting::Reply,
         };
         let reply = self.receive(node, awaiting).await;
-        let reply = {
+        let mut reply = {
             let mut engine = self.handle.shared.lock();
             engine.after(&sent.effect, node, reply.as_deref().unwrap_or_default());
             let reply = reply?;
@@ -186,10 +186,10 @@ impl Client {
             reply
         };
         let (is_ok, in_transaction) = (reply == OK, self.pins.transaction.is_some());
-        let mut reply = self.follow_transaction(node, &sent.request, reply)?;
         if self.config.database.url.is_some() {
             reply = Box::pin(self.read_through_pinned(&sent.request, reply)).await?;
         }
+        let reply = self.follow_transaction(node, &sent.request, reply)?;
         let pin = self.pins.on(node);
         // Libraries probe for features on every connection. A command that Redis lacks must not cost each one a pin.
         if !reply.starts_with(b"-ERR unknown ") || command.kind != Kind::Pinned(Pinned::Unknown) {

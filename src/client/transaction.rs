@@ -14,7 +14,7 @@ pub(super) struct Transaction {
     /// How many commands Redis has queued, and those among them that act on the client.
     pub count: usize,
     pub on_client: Vec<(usize, OwnedRequest)>,
-    /// Those whose nils an origin fills.
+    /// Those whose nils an origin may fill, and the SELECTs that decide whether it does.
     pub on_origin: Vec<(usize, OwnedRequest)>,
     /// In a Cluster the commands wait here, until EXEC shows their node.
     pub queued: Vec<OwnedRequest>,

@@ -170,7 +170,12 @@ fn reads_in_a_transaction_and_under_watch_find_their_rows() {
         cache(&proxy, &mut client, "{u}:4", "n4");
     }
     let proxy = rig.proxy();
-    assert_eq!(proxy.client().pipeline(["MULTI", "SELECT 1", "GET {u}:5", "EXEC"])[3].items()[1].raw(), b"$-1\r\n");
+    for (first, selected, expected) in [(0, 1, "$-1"), (1, 0, "$2\r\nn5"), (0, 99, "$2\r\nn5"), (1, 99, "$-1")] {
+        rig.redis.run("DEL {u}:5");
+        let commands = format!("SELECT {first}; MULTI; SELECT {selected}; GET {{u}}:5; EXEC");
+        let replies = proxy.client().pipeline(commands.split("; "));
+        assert_eq!(replies[4].items()[1].raw(), format!("{expected}\r\n").as_bytes(), "{commands}");
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use futures_util::stream::{self, StreamExt};
 
 use super::read::Cell;
 use crate::client::{Client, Fail, Outcome};
-use crate::command::{Command, Kind, Pinned};
+use crate::command::{Command, Kind, Pinned, Session};
 use crate::config::{Config, Rule};
 use crate::engine::{Closed, is_unavailable};
 use crate::origin::{Origin, WriteError};
@@ -82,21 +82,26 @@ impl Client {
     }
 
     /// Takes the replies of a client with a pinned connection, so that WATCH and MULTI hide no rows.
+    /// It goes before `follow_transaction`, while the client still has the database in which its MULTI began.
     pub(in crate::client) async fn read_through_pinned(
         &mut self,
         request: &OwnedRequest,
         reply: Bytes,
     ) -> Result<Bytes, Closed> {
         let command = Command::new(request.view());
-        let reads =
-            self.session.login.database == self.config.upstream.url.database && self.engine().reads_origin(command);
+        let reads = self.engine().reads_origin(command);
         let (origin, config, protocol) = (&*self.origin, &*self.config, self.session.protocol);
+        let rows = config.upstream.url.database;
+        let mut is_at_rows = self.session.login.database == rows;
         let Some(transaction) = &mut self.pins.transaction else {
-            return Ok(if reads { filled(origin, config, protocol, request, reply).await } else { reply });
+            return Ok(if reads && is_at_rows {
+                filled(origin, config, protocol, request, reply).await
+            } else {
+                reply
+            });
         };
-        let selects = |(_, request): &(usize, OwnedRequest)| request.view().is(0, "select");
-        if reads && reply == QUEUED && !transaction.on_client.iter().any(selects) {
-            transaction.on_origin.push((transaction.count - 1, request.clone()));
+        if (reads || command.kind == Kind::Session(Session::Select)) && reply == QUEUED {
+            transaction.on_origin.push((transaction.count, request.clone()));
             transaction.bytes += request.view().raw().len() as u64;
             if transaction.bytes > config.limits.request {
                 return Err(Closed::RequestLimit);
@@ -107,9 +112,12 @@ impl Client {
             return Ok(reply);
         }
         let mut results: Vec<_> = resp::elements(&reply).map(|result| reply.slice_ref(result)).collect();
-        for (index, read) in &transaction.on_origin {
-            if let Some(result) = results.get_mut(*index) {
-                *result = filled(origin, config, protocol, read, result.clone()).await;
+        for (index, request) in &transaction.on_origin {
+            let (Some(result), is_select) = (results.get_mut(*index), request.view().is(0, "select")) else { break };
+            if is_select && *result == OK {
+                is_at_rows = resp::number(request.view().arg(1)) == Some(rows.into());
+            } else if !is_select && is_at_rows {
+                *result = filled(origin, config, protocol, request, result.clone()).await;
             }
         }
         Ok([resp::head(&reply), &results.concat()].concat().into())
