@@ -122,7 +122,7 @@ async fn check(origin: &Origin) -> Result<()> {
         && let Ok(Some(danger)) = origin.journal()?.danger().await
     {
         // Writes that are in it already must still reach the database.
-        if origin.journal()?.oldest(1).await.is_ok_and(|writes| writes.is_empty()) {
+        if origin.journal()?.after(None, 1).await.is_ok_and(|writes| writes.is_empty()) {
             bail!(danger);
         }
         warn!("{danger}");

@@ -28,9 +28,9 @@ const LATEST: &str = "--nearcache:peek
 local id = redis.call('HGET', KEYS[2], ARGV[1])
 return id and redis.call('XRANGE', KEYS[1], id, id) or {}";
 
-/// Its arguments are how many writes to return at most, and after how many bytes to stop.
-const OLDEST: &str = "--nearcache:peek
-local entries, from, room = {}, '-', tonumber(ARGV[2])
+/// Its arguments are how many writes to return at most, after how many bytes to stop, and where to start.
+const RANGE: &str = "--nearcache:peek
+local entries, from, room = {}, ARGV[3], tonumber(ARGV[2])
 while #entries < tonumber(ARGV[1]) and room > 0 do
   local entry = redis.call('XRANGE', KEYS[1], from, '+', 'COUNT', 1)[1]
   if not entry then break end
@@ -122,8 +122,17 @@ impl Journal {
         Ok(parse(&self.eval(LATEST, &[key]).await?)?.pop())
     }
 
-    pub async fn oldest(&self, count: usize) -> Result<Vec<Write>> {
-        parse(&self.eval(OLDEST, &[count.to_string().as_bytes(), BATCH_BYTES.to_string().as_bytes()]).await?)
+    /// The oldest writes, or those that follow an id.
+    pub async fn after(&self, id: Option<&[u8]>, count: usize) -> Result<Vec<Write>> {
+        self.range(&id.map_or(b"-".to_vec(), |id| [b"(", id].concat()), count).await
+    }
+
+    pub async fn find(&self, id: &[u8]) -> Result<Option<Write>> {
+        Ok(self.range(id, 1).await?.pop().filter(|write| write.id == id))
+    }
+
+    async fn range(&self, from: &[u8], count: usize) -> Result<Vec<Write>> {
+        parse(&self.eval(RANGE, &[count.to_string().as_bytes(), BATCH_BYTES.to_string().as_bytes(), from]).await?)
     }
 
     /// Removes writes. With an error, they become dead letters.

@@ -1,7 +1,7 @@
 //! Carries the journal to the database, oldest write first, a transaction for each batch.
 //! A write leaves the journal only after its commit, so a crash applies some twice and loses none.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::slice;
 use std::time::Duration;
 
@@ -9,8 +9,10 @@ use anyhow::Result;
 use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
+use twox_hash::XxHash3_128;
 
 use super::{RETRY, Term};
+use crate::config::Pattern;
 use crate::origin::filter::Filter;
 use crate::origin::journal::Write;
 use crate::origin::sql::{self, Fault};
@@ -18,7 +20,7 @@ use crate::origin::sql::{self, Fault};
 const BATCH: usize = 128;
 const POLL: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
-/// After so many failures of one query, a round stops trying it.
+/// After so many failures of one query, its later writes are not tried.
 const MAX_FAILURES: usize = 8;
 /// How long a write may fail where others succeed, before it becomes a dead letter.
 const SUSPECT_FOR: Duration = Duration::from_secs(5);
@@ -26,70 +28,124 @@ const SUSPECT_FOR: Duration = Duration::from_secs(5);
 /// Since when each of these writes has failed although others of its kind succeeded.
 type Suspects = HashMap<Bytes, Instant>;
 
+/// The query that carries a write: its rule's, for a SET or a DEL.
+type Kind<'a> = (Option<&'a Pattern>, bool);
+
+/// The writes that stay in the journal behind a failure, while those of other keys and queries pass them.
+#[derive(Default)]
+struct Jam<'a> {
+    /// Each is the oldest write of its key.
+    failed: Vec<(Bytes, Kind<'a>)>,
+    /// The hashes of the keys with a write that stays.
+    held: HashSet<u128>,
+    /// The id of the last write that was looked at.
+    passed: Option<Bytes>,
+    /// The kinds that have succeeded since the failures were last tried.
+    working: Vec<Kind<'a>>,
+}
+
+impl<'a> Jam<'a> {
+    /// Whether a write may be tried. If not, neither may the later ones of its key.
+    fn admits(&mut self, write: &Write, kind: Kind) -> bool {
+        let key = XxHash3_128::oneshot(&write.key);
+        if self.failed.iter().filter(|(_, other)| *other == kind).count() >= MAX_FAILURES {
+            self.held.insert(key);
+        }
+        !self.held.contains(&key)
+    }
+
+    fn note_failure(&mut self, write: &Write, kind: Kind<'a>) {
+        self.held.insert(XxHash3_128::oneshot(&write.key));
+        self.failed.push((write.id.clone(), kind));
+    }
+
+    fn note_success(&mut self, kind: Kind<'a>) {
+        if !self.failed.is_empty() && !self.working.contains(&kind) {
+            self.working.push(kind);
+        }
+    }
+}
+
+fn kind<'a>(term: &'a Term, write: &Write) -> Kind<'a> {
+    (term.config.rule_for(&write.key).map(|rule| &rule.pattern), write.value.is_some())
+}
+
 /// Runs for as long as the term does.
 pub async fn run(term: &Term) {
-    let (mut pause, mut suspects) = (RETRY, Suspects::new());
+    let (mut jam, mut suspects) = Default::default();
+    let (mut pause, mut tried) = (RETRY, Instant::now());
     loop {
-        match round(term, &mut suspects).await {
-            Ok(0) => sleep(POLL).await,
-            Ok(_) => pause = RETRY,
-            Err(error) => {
-                warn!("the journal waits: {error:#}");
-                term.origin.metrics().journal_writes.with_label_values(&["retried"]).inc();
-                sleep(pause).await;
-                pause = MAX_PAUSE.min(2 * pause);
-            }
+        let mut outcome = round(term, &mut jam).await;
+        if outcome.is_ok() && jam.failed.is_empty() {
+            (pause, tried) = (RETRY, Instant::now());
+        } else if outcome.is_ok() && tried.elapsed() >= pause {
+            outcome = retry(term, &mut jam, &mut suspects).await;
+            (pause, tried) = (if suspects.is_empty() { MAX_PAUSE.min(2 * pause) } else { RETRY }, Instant::now());
+        }
+        if let Err(error) = outcome {
+            report(term, &error);
+            sleep(pause).await;
+            pause = MAX_PAUSE.min(2 * pause);
         }
     }
 }
 
-/// Returns how many writes left the journal, which is none only if it is empty.
-async fn round(term: &Term, suspects: &mut Suspects) -> Result<usize> {
-    let writes = term.origin.journal()?.oldest(BATCH).await?;
-    suspects.retain(|id, _| writes.iter().any(|write| write.id == id));
-    if writes.is_empty() {
-        return Ok(0);
-    }
-    match commit(term, &merged(&writes)).await? {
-        Ok(()) => finish(term, &writes, None).await.map(|()| writes.len()),
-        Err(_) => one_by_one(term, &writes, suspects).await,
-    }
+fn report(term: &Term, error: &anyhow::Error) {
+    warn!("the journal waits: {error:#}");
+    term.origin.metrics().journal_writes.with_label_values(&["retried"]).inc();
 }
 
-/// Lets the database's refusal fall on the write that caused it, and lets other keys pass one that fails.
-async fn one_by_one(term: &Term, writes: &[Write], suspects: &mut Suspects) -> Result<usize> {
-    let kind = |write: &Write| (term.config.rule_for(&write.key).map(|rule| &rule.pattern), write.value.is_some());
-    let (mut finished, mut working, mut failed) = (0, Vec::new(), Vec::<(&Write, sql::Error)>::new());
-    // The keys with a write that stays in the journal. Their later writes stay behind it.
-    let mut held = Vec::new();
-    for write in writes {
-        let failures = failed.iter().filter(|(other, _)| kind(other) == kind(write)).count();
-        if failures >= MAX_FAILURES || held.contains(&&write.key) {
-            held.push(&write.key);
-            continue;
-        }
-        match commit(term, &[write]).await? {
-            Err(error) if !error.is_final() => {
-                held.push(&write.key);
-                failed.push((write, error));
+/// Takes the next batch, or waits a little if there is none.
+async fn round<'a>(term: &'a Term, jam: &mut Jam<'a>) -> Result<()> {
+    let mut writes = term.origin.journal()?.after(jam.passed.as_deref(), BATCH).await?;
+    let Some(last) = writes.last().map(|write| write.id.clone()) else {
+        sleep(POLL).await;
+        return Ok(());
+    };
+    writes.retain(|write| jam.admits(write, kind(term, write)));
+    if !writes.is_empty() && commit(term, &merged(&writes)).await?.is_ok() {
+        finish(term, &writes, None).await?;
+        writes.drain(..).for_each(|write| jam.note_success(kind(term, &write)));
+    }
+    // One by one, the database's refusal falls on the write that caused it.
+    for write in &writes {
+        let kind = kind(term, write);
+        if jam.admits(write, kind) {
+            match commit(term, &[write]).await? {
+                Err(error) if !error.is_final() => jam.note_failure(write, kind),
+                outcome => {
+                    finish(term, slice::from_ref(write), outcome.clone().err()).await?;
+                    outcome.iter().for_each(|()| jam.note_success(kind));
+                }
             }
-            outcome => {
-                working.extend(outcome.is_ok().then(|| kind(write)));
-                finish(term, slice::from_ref(write), outcome.err()).await?;
-                finished += 1;
+        }
+    }
+    jam.passed = (!jam.failed.is_empty()).then_some(last);
+    Ok(())
+}
+
+/// Tries the failed writes again. Once one has left the journal, the jam ends and rounds start from the oldest write.
+async fn retry<'a>(term: &'a Term, jam: &mut Jam<'a>, suspects: &mut Suspects) -> Result<()> {
+    let (failed, working) = (jam.failed.clone(), std::mem::take(&mut jam.working));
+    suspects.retain(|id, _| failed.iter().any(|(other, _)| other == id));
+    let mut cause = None;
+    for (id, kind) in failed {
+        if let Some(write) = term.origin.journal()?.find(&id).await? {
+            let outcome = commit(term, &[&write]).await?;
+            // A missing table or grant fails all writes alike, and they wait for it. A suspect fails for its own sake.
+            let since = working.contains(&kind).then(|| *suspects.entry(id).or_insert_with(Instant::now));
+            match outcome {
+                Err(error) if !error.is_final() && since.is_none_or(|since| since.elapsed() < SUSPECT_FOR) => {
+                    cause = Some(error);
+                    continue;
+                }
+                outcome => finish(term, &[write], outcome.err()).await?,
             }
         }
+        *jam = Jam::default();
     }
-    // A missing table or grant fails all writes alike, and they wait for it. This one fails for its own sake.
-    for (write, error) in failed.iter().filter(|(write, _)| working.contains(&kind(write))) {
-        if suspects.entry(write.id.clone()).or_insert_with(Instant::now).elapsed() >= SUSPECT_FOR {
-            finish(term, slice::from_ref(write), Some(error.clone())).await?;
-        }
-    }
-    match failed.into_iter().next() {
-        Some((_, error)) if finished == 0 => Err(error.into()),
-        _ => Ok(finished),
-    }
+    cause.into_iter().for_each(|error| report(term, &error.into()));
+    Ok(())
 }
 
 /// Leaves out each SET whose key's next write is another SET. The later takes the place of the earlier.

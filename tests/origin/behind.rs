@@ -100,7 +100,27 @@ fn writes_wait_out_a_failing_database_and_repeated_ones_merge() {
     rig.db.sql("RENAME TABLE away TO users");
     await_drained(&rig.redis);
     assert_eq!(rig.db.sql("SELECT name FROM users WHERE id = 1"), "100");
-    assert_eq!((rig.db.statements() - before, worker.metric("journal_dead_letters")), (2, 0));
+    // Two statements for the write that was being tried, and two for all the rest.
+    assert_eq!((rig.db.statements() - before, worker.metric("journal_dead_letters")), (4, 0));
+}
+
+#[test]
+fn a_backlog_of_one_rule_holds_up_no_other_and_keeps_its_order() {
+    let others = [USERS, WRITE, DELETE, BEHIND].concat().replace("user", "other");
+    let rig = Rig::new(&[USERS, WRITE, BEHIND, &others]);
+    rig.db.sql("CREATE TABLE away AS SELECT * FROM users");
+    let (worker, proxy) = (rig.worker(), rig.proxy());
+    let mut client = proxy.client();
+    for value in ["a", "b", "last"] {
+        client.pipeline((1..=200).map(|id| format!("SET other:{id} {value}")));
+        client.run(&format!("SET user:1 {value}"));
+        eventually("the working rule goes on", || rig.db.sql("SELECT name FROM users WHERE id = 1") == value);
+    }
+    client.run("DEL other:200");
+    rig.db.sql("RENAME TABLE away TO others");
+    await_drained(&rig.redis);
+    assert_eq!(rig.db.sql("SELECT COUNT(*) FROM others WHERE name = 'last'"), "199");
+    assert_eq!(worker.metric("journal_dead_letters"), 0);
 }
 
 #[test]
