@@ -355,7 +355,7 @@ impl Cache {
             if let Some(entry) = self.unlink(hash) {
                 self.usage.evictions += 1;
                 if entry.hits == 0 {
-                    self.admission.judge(hash, Verdict::Wasted(entry.strikes), now);
+                    self.admission.regret(hash, entry.strikes, now);
                 }
             }
         }

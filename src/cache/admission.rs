@@ -10,6 +10,9 @@ const COMMAND: i64 = 16;
 const ALLOWANCE: i64 = 192 * COMMAND;
 /// What hits can save up.
 const SAVINGS: i64 = 32 * 1024 * COMMAND;
+/// The commands that cost as much CPU as filling an entry and evicting it.
+const EVICTION: usize = 16;
+const MAX_DEBT: i64 = 4096 * COMMAND;
 const MAX_STRIKES: u8 = 4;
 
 pub(super) enum Verdict {
@@ -32,6 +35,8 @@ pub struct Admission {
     /// A note lasts for one or two periods of `1 << period_shift` nanoseconds: about `max_age`.
     period_shift: u32,
     budget: i64,
+    /// What hits must repay before they add to the budget. Forwarded commands never do, so fills never stop.
+    debt: i64,
     random: fastrand::Rng,
 }
 
@@ -44,6 +49,7 @@ impl Admission {
             notes: vec![[0; 4]; places as usize],
             period_shift,
             budget: ALLOWANCE,
+            debt: 0,
             random: fastrand::Rng::with_seed(0),
         }
     }
@@ -56,7 +62,15 @@ impl Admission {
 
     #[inline]
     pub(super) fn reward(&mut self, hits: u64) {
-        self.budget = SAVINGS.min(self.budget + hits as i64 * COMMAND);
+        let earned = hits as i64 * COMMAND;
+        let repaid = earned.min(self.debt);
+        self.debt -= repaid;
+        self.budget = SAVINGS.min(self.budget + earned - repaid);
+    }
+
+    /// Cancels the reward of the next hits.
+    pub(super) fn owe(&mut self, hits: usize) {
+        self.debt = MAX_DEBT.min(self.debt + hits as i64 * COMMAND);
     }
 
     /// Pays for commands of the proxy's own, if the budget has anything left.
@@ -109,6 +123,12 @@ impl Admission {
             Verdict::Wasted(strikes) => (0, MAX_STRIKES.min(strikes + 1)),
         };
         self.set(hash, Note { tag: tag(hash), period: self.period(now), misses, strikes });
+    }
+
+    /// An entry lost its place before any hit. Where many do, the cache is too small for more fills to help.
+    pub(super) fn regret(&mut self, hash: u64, strikes: u8, now: Time) {
+        self.judge(hash, Verdict::Wasted(strikes), now);
+        self.owe(EVICTION);
     }
 
     /// Reads a byte of a read's note.

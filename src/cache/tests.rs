@@ -95,6 +95,22 @@ fn reads_that_come_twice_and_never_again_cost_under_a_tenth_more() {
 }
 
 #[test]
+fn hits_stop_paying_for_fills_that_are_evicted_unused() {
+    let (mut cache, mut fills) = (cache(1 << 20), 0);
+    for n in 0..200_000u32 {
+        let key = (n / 2).to_be_bytes();
+        cache.admission.reward((n % 4 == 0).into());
+        cache.admission.earn();
+        if cache.admit(cache.read(1, &key), 2, NOW) {
+            store(&mut cache, &key, &[&key], &[0; 1000]);
+            fills += 1;
+        }
+    }
+    // Forwarded commands pay for 6,250, and hits could for 25,000.
+    assert!((6000..8000).contains(&fills), "{fills}");
+}
+
+#[test]
 fn a_key_that_changes_before_it_is_hit_needs_ever_more_misses() {
     let mut cache = cache(1 << 20);
     let misses = [(); 3].map(|()| {

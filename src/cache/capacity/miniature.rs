@@ -64,7 +64,7 @@ impl Miniature {
         }
         self.misses += 1.0;
         self.remove(hash, now);
-        self.admission.spend(is_real_hit.into());
+        self.admission.owe(is_real_hit.into());
         self.admission.earn();
         let is_admitted = self.admission.admit(hash, cost, now);
         if is_admitted {
@@ -95,7 +95,7 @@ impl Miniature {
         self.policy.settle();
         for hash in self.policy.evicted() {
             if let Some(Seat { hits: 0, strikes, .. }) = self.unlink(hash) {
-                self.admission.judge(hash, Verdict::Wasted(strikes), now);
+                self.admission.regret(hash, strikes, now);
             }
         }
     }
