@@ -16,6 +16,7 @@ mod consistency;
 mod doctor;
 mod expiry;
 mod exposure;
+mod image;
 mod isolation;
 mod lifecycle;
 mod limits;
