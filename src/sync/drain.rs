@@ -36,7 +36,7 @@ type Kind<'a> = (Option<&'a Pattern>, bool);
 struct Jam<'a> {
     /// Each is the oldest write of its key.
     failed: Vec<(Bytes, Kind<'a>)>,
-    /// The hashes of the keys with a write that stays.
+    /// The hashes of the keys with a write that stays. `journal.max_writes` bounds them.
     held: HashSet<u128>,
     /// The id of the last write that was looked at.
     passed: Option<Bytes>,
@@ -105,22 +105,30 @@ async fn round<'a>(term: &'a Term, jam: &mut Jam<'a>) -> Result<()> {
     writes.retain(|write| jam.admits(write, kind(term, write)));
     if !writes.is_empty() && commit(term, &merged(&writes)).await?.is_ok() {
         finish(term, &writes, None).await?;
-        writes.drain(..).for_each(|write| jam.note_success(kind(term, &write)));
-    }
-    // One by one, the database's refusal falls on the write that caused it.
-    for write in &writes {
-        let kind = kind(term, write);
-        if jam.admits(write, kind) {
-            match commit(term, &[write]).await? {
-                Err(error) if !error.is_final() => jam.note_failure(write, kind),
-                outcome => {
-                    finish(term, slice::from_ref(write), outcome.clone().err()).await?;
-                    outcome.iter().for_each(|()| jam.note_success(kind));
-                }
-            }
-        }
+        writes.iter().for_each(|write| jam.note_success(kind(term, write)));
+    } else {
+        one_by_one(term, &writes, jam).await?;
     }
     jam.passed = (!jam.failed.is_empty()).then_some(last);
+    Ok(())
+}
+
+/// Lets the database's refusal fall on the write that caused it.
+async fn one_by_one<'a>(term: &'a Term, writes: &[Write], jam: &mut Jam<'a>) -> Result<()> {
+    for write in writes {
+        let kind = kind(term, write);
+        if !jam.admits(write, kind) {
+            continue;
+        }
+        match commit(term, &[write]).await? {
+            Ok(()) => {
+                finish(term, slice::from_ref(write), None).await?;
+                jam.note_success(kind);
+            }
+            Err(error) if error.is_final() => finish(term, slice::from_ref(write), Some(error)).await?,
+            Err(_) => jam.note_failure(write, kind),
+        }
+    }
     Ok(())
 }
 
@@ -144,7 +152,9 @@ async fn retry<'a>(term: &'a Term, jam: &mut Jam<'a>, suspects: &mut Suspects) -
         }
         *jam = Jam::default();
     }
-    cause.into_iter().for_each(|error| report(term, &error.into()));
+    if let Some(error) = cause {
+        report(term, &error.into());
+    }
     Ok(())
 }
 
