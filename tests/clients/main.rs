@@ -75,7 +75,7 @@ programs! {
     redis_py_works: "venv/bin/python python/client.py", BOTH_MODES, shares_links;
     ioredis_works: "node node/out/ioredis.js", BOTH_MODES, shares_links;
     node_redis_works: "node node/out/node-redis.js", BOTH_MODES, shares_links;
-    redis_rs_works: "rust/debug/redis-rs-client", BOTH_MODES, shares_links;
+    redis_rs_works: "rust/debug/examples/client", BOTH_MODES, shares_links;
     phpredis_works: "php php/phpredis.php", BOTH_MODES, shares_links;
     predis_works: "php php/predis.php", BOTH_MODES, shares_links;
     redis_rb_works: "ruby ruby/client.rb", BOTH_MODES, shares_links;
