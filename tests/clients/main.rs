@@ -73,8 +73,8 @@ macro_rules! programs {
 
 programs! {
     redis_py_works: "venv/bin/python python/client.py", BOTH_MODES, shares_links;
-    ioredis_works: "node node/out/ioredis.js", BOTH_MODES, shares_links;
-    node_redis_works: "node node/out/node-redis.js", BOTH_MODES, shares_links;
+    ioredis_works: "node node/ioredis.ts", BOTH_MODES, shares_links;
+    node_redis_works: "node node/node-redis.ts", BOTH_MODES, shares_links;
     redis_rs_works: "rust/debug/examples/client", BOTH_MODES, shares_links;
     phpredis_works: "php php/phpredis.php", BOTH_MODES, shares_links;
     predis_works: "php php/predis.php", BOTH_MODES, shares_links;
@@ -82,7 +82,7 @@ programs! {
     redigo_works: "./redigo", BOTH_MODES, shares_links;
     jedis_works: "java Main", BOTH_MODES, shares_links;
     celery_runs_each_task_once: "venv/bin/python python/tasks.py", &["standalone"], |_| ();
-    bullmq_runs_each_job_once: "node node/out/bullmq.js", BOTH_MODES, |_| ();
+    bullmq_runs_each_job_once: "node node/bullmq.ts", BOTH_MODES, |_| ();
     django_caches_pages_and_sessions: "venv/bin/python python/django_cache.py", &["standalone"], uses_the_cache;
     a_contended_lock_loses_no_update: "venv/bin/python python/lock.py", BOTH_MODES, uses_the_cache;
 }

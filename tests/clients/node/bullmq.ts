@@ -1,7 +1,7 @@
 // Workers behind both sidecars share one queue, with delays, priorities, a retry and a flow.
 import { deepEqual } from "node:assert/strict";
 import { FlowProducer, type Job, Queue, QueueEvents, Worker } from "bullmq";
-import { hasClusterUpstream, ioredis, isClusterClient, port, secondPort } from "./sidecar.js";
+import { hasClusterUpstream, ioredis, isClusterClient, port, secondPort } from "./sidecar.ts";
 
 const connections = [port, secondPort].map((port) => ioredis(port, { maxRetriesPerRequest: null }));
 // BullMQ's scripts name several keys, which must share a slot.

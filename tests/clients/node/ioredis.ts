@@ -1,6 +1,6 @@
 import { deepEqual } from "node:assert/strict";
 import { once } from "node:events";
-import { ioredis, port } from "./sidecar.js";
+import { ioredis, port } from "./sidecar.ts";
 
 const clients = [];
 while (clients.length < 20) {

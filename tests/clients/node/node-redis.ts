@@ -1,6 +1,6 @@
 import { deepEqual, rejects } from "node:assert/strict";
 import { createClient, createCluster, WatchError } from "redis";
-import { isClusterClient, port } from "./sidecar.js";
+import { isClusterClient, port } from "./sidecar.ts";
 
 const node = { url: `redis://127.0.0.1:${port}` };
 const connect = () => (isClusterClient ? createCluster({ rootNodes: [node] }) : createClient(node)).connect();
