@@ -118,7 +118,7 @@ pub struct Engine {
     /// Links whose tasks are yet to start.
     unstarted: Vec<LinkRef>,
     /// Woken once the lock is released.
-    wakers: SmallVec<[Waker; 2]>,
+    wakers: SmallVec<Waker, 2>,
     serials: u32,
     random: fastrand::Rng,
     counts: Counts,

@@ -28,7 +28,7 @@ impl Placement<'_> {
     }
 
     pub fn twemproxy(&self, stats: &Port) -> Process {
-        let auth = self.password.map(|password| format!("  redis_auth: {password}\n")).unwrap_or_default();
+        let auth = self.password.map_or_default(|password| format!("  redis_auth: {password}\n"));
         let config =
             format!("pool:\n  listen: {}\n  redis: true\n{auth}  servers:\n   - {}:1\n", self.listen(), self.upstream);
         let flags =

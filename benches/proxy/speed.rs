@@ -88,9 +88,8 @@ fn compare(plan: &Plan, shape: &Shape) -> Comparison {
     };
     for (at, &contender) in comparison.contenders.iter().enumerate() {
         let figure = |of: fn(&Sample) -> f64| comparison.figure(contender, of);
-        let ratio = |of: fn(&Sample) -> f64| {
-            comparison.ratio(contender, of).map(|ratio| format!("{ratio:.2}")).unwrap_or_default()
-        };
+        let ratio =
+            |of: fn(&Sample) -> f64| comparison.ratio(contender, of).map_or_default(|ratio| format!("{ratio:.2}"));
         print_row(&[
             if at == 0 { shape.name.clone() } else { String::new() },
             contender.to_string(),

@@ -81,7 +81,7 @@ impl Stage {
             Backend::Tls(.., authority) => ("rediss", authority.trust()),
             _ => ("redis", String::new()),
         };
-        let login = password.map(|password| format!(":{password}@")).unwrap_or_default();
+        let login = password.map_or_default(|password| format!(":{password}@"));
         let launch = Launch::new(&(trust + &shape.config)).workers(shape.workers);
         let launch = launch.args(&["--listen", &format!("unix:{}", socket(Contender::Nearcache).display())]);
         let proxy = launch.start(&format!("{scheme}://{login}{}", backend.port()));

@@ -20,7 +20,7 @@ pub fn print(comparisons: &[Comparison]) {
         "Redis commands each",
     ]);
     for shape in comparisons {
-        let ratio = |rival, of| shape.ratio(rival, of).map(|ratio| format!("{ratio:.2}")).unwrap_or_default();
+        let ratio = |rival, of| shape.ratio(rival, of).map_or_default(|ratio| format!("{ratio:.2}"));
         let figure = |of| shape.figure(Contender::Nearcache, of);
         print_row(&[
             shape.name.clone(),

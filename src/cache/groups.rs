@@ -54,10 +54,10 @@ impl Groups {
     }
 
     #[inline]
-    pub fn members(&self, KeyHash(key): KeyHash) -> SmallVec<[u64; 2]> {
+    pub fn members(&self, KeyHash(key): KeyHash) -> SmallVec<u64, 2> {
         match self.0.find(key, |group| group.key == key).map(|group| &group.reads) {
             None => SmallVec::new(),
-            Some(Reads::One(only)) => SmallVec::from_slice(&[*only]),
+            Some(Reads::One(only)) => SmallVec::from([*only]),
             Some(Reads::Many(reads)) => reads.iter().copied().collect(),
         }
     }

@@ -68,7 +68,7 @@ impl Traits {
 #[derive(Clone, Default)]
 pub struct Effect {
     pub(super) traits: Traits,
-    written: SmallVec<[KeyHash; 2]>,
+    written: SmallVec<KeyHash, 2>,
     copied: Vec<Written>,
     pub(super) deleted_twice: Vec<Bytes>,
     pub(super) announced: Vec<Bytes>,

@@ -53,7 +53,7 @@ pub(super) struct Fetch {
     pub first: u64,
     pub end: u64,
     pub protocol: Protocol,
-    pub fills: SmallVec<[Fill; 1]>,
+    pub fills: SmallVec<Fill, 1>,
     pub purpose: Purpose,
 }
 
@@ -133,7 +133,7 @@ impl Engine {
         let key = if matches!(fields, Fields::None | Fields::Named) { Vec::new() } else { request.arg(1).to_vec() };
         let (shape, followers) = (command.shape(), Vec::new());
         let shared = SharedRead { is_get, shape, fields, key, leader: None, followers, answer: None, field_count: 0 };
-        let (end, fills) = (self.links[link].pipeline.queued(), SmallVec::from_buf([Fill::new(read.hash)]));
+        let (end, fills) = (self.links[link].pipeline.queued(), SmallVec::from([Fill::new(read.hash)]));
         self.fetches.insert(Fetch { link, first, end, protocol, fills, purpose: Purpose::Read(shared) });
         id
     }

@@ -193,7 +193,7 @@ impl Backfill<'_> {
         };
         let within = if self.write == Write::SetIfAbsent { self.rebuild_within.as_millis() } else { 0 };
         let mut args = vec![u8::from(counted).to_string(), when_late.into(), within.to_string()];
-        let show = |token: Option<Token>| token.map(|token| token.to_string()).unwrap_or_default();
+        let show = |token: Option<Token>| token.map_or_default(|token| token.to_string());
         for (_, claim) in &self.keys {
             args.extend(claim.map_or(["*".into(), "*".into()], |claim| [claim.generation, claim.releases].map(show)));
         }

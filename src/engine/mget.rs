@@ -20,7 +20,7 @@ pub(super) struct Values {
     asked: Vec<(usize, bool)>,
 }
 
-type Places = SmallVec<[Place; 16]>;
+type Places = SmallVec<Place, 16>;
 
 impl Engine {
     #[inline]

@@ -111,7 +111,7 @@ pub(super) struct Queue {
     /// When the client was last handed a reply.
     pub answered_at: Time,
     /// The links that carried its writes.
-    pub carriers: SmallVec<[Carrier; 1]>,
+    pub carriers: SmallVec<Carrier, 1>,
     pub waker: Option<Waker>,
     pub stalled: bool,
     pub replaying: bool,

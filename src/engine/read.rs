@@ -185,7 +185,7 @@ impl Engine {
         if !self.cache.admit(read, (!is_eager).then(|| self.fill_cost(command, link)), self.now) {
             return None;
         }
-        let keys: SmallVec<[KeyHash; 2]> = command.keys().map(|key| self.cache.key(key)).collect();
+        let keys: SmallVec<KeyHash, 2> = command.keys().map(|key| self.cache.key(key)).collect();
         let (origin, fetch) = (self.origin(op, link, consistency), self.fetch(command, read, link, protocol));
         self.cache.begin(read, &keys, origin, fetch);
         Some(fetch)

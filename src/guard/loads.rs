@@ -26,7 +26,7 @@ pub type LoadKey = (u32, u64);
 pub struct Loads {
     open: HashMap<LoadKey, Open>,
     /// Oldest first.
-    askers: HashMap<LoadKey, SmallVec<[Asker; 1]>>,
+    askers: HashMap<LoadKey, SmallVec<Asker, 1>>,
 }
 
 /// A connection that has not set a key since it got a nil for it.
@@ -44,7 +44,7 @@ struct Open {
     /// That of the latest nil, if Redis told it.
     generation: Option<Token>,
     /// Oldest first. Nils that come close together share a place.
-    starts: SmallVec<[Start; 1]>,
+    starts: SmallVec<Start, 1>,
     /// Until then, a SET may be that of a load from an earlier generation.
     doubt_until: Time,
     latest: Time,

@@ -136,7 +136,7 @@ impl Output {
                 ready!(to.as_mut().poll_write(cx, &self.tail))?
             } else {
                 let pieces = self.chunks.iter().map(|chunk| &chunk[..]).chain([&self.tail[..]]);
-                let slices: SmallVec<[IoSlice; 64]> = pieces.take(64).map(IoSlice::new).collect();
+                let slices: SmallVec<IoSlice, 64> = pieces.take(64).map(IoSlice::new).collect();
                 ready!(to.as_mut().poll_write_vectored(cx, &slices))?
             };
             match written {

@@ -128,7 +128,7 @@ pub fn text(frame: &[u8]) -> &[u8] {
 }
 
 pub fn integer(frame: &[u8]) -> Option<i64> {
-    number(frame.strip_prefix(b":")?.strip_suffix(b"\r\n")?)
+    number(frame.strip_circumfix(b":", b"\r\n")?)
 }
 
 pub fn is_error(frame: &[u8]) -> bool {

@@ -125,7 +125,7 @@ impl<'a> Session<'a> {
         let (asked_at, (head, head_at)) = (Instant::now(), server.head().await?);
         let Saved { position: mut saved, has_same_rules, earlier } = term.progress.load().await?;
         let resumed = match Position::parse(&saved) {
-            _ if gap.is_some() => Err(gap.unwrap_or_default()),
+            _ if let Some(reason) = *gap => Err(reason),
             None => Err("no_position"),
             Some(_) if !has_same_rules => Err("new_rules"),
             Some(position) if !head.includes(&position) => Err("position_unusable"),
@@ -156,7 +156,7 @@ impl<'a> Session<'a> {
         Ok(Self { term, server, stream, reader, saved, done, repeats: VecDeque::new(), probe, was_current: false })
     }
 
-    async fn run(&mut self) -> Result<std::convert::Infallible> {
+    async fn run(&mut self) -> Result<!> {
         let mut silent = 0;
         loop {
             silent = if self.gather().await? { 0 } else { silent + 1 };

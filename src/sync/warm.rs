@@ -33,7 +33,7 @@ pub async fn command(origin: &Origin, only: Option<&str>) -> Result<()> {
     let config = origin.config();
     let is_wanted = |mapping: &Mapping| mapping.keys.is_some() && only.is_none_or(|only| only == mapping.name);
     let rules: Vec<_> = config.mappings().filter(|mapping| is_wanted(mapping)).collect();
-    ensure!(!rules.is_empty(), "no rule{} has a `keys` query", only.map(|it| format!(" `{it}`")).unwrap_or_default());
+    ensure!(!rules.is_empty(), "no rule{} has a `keys` query", only.map_or_default(|it| format!(" `{it}`")));
     // A log gets a line now and then, where a terminal has one redrawn.
     let (end, period) = if std::io::stderr().is_terminal() { ('\r', RETRY / 5) } else { ('\n', 10 * RETRY) };
     for mapping in rules {

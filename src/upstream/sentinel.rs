@@ -5,7 +5,6 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-use std::convert::Infallible;
 use std::future::pending;
 use std::io;
 use std::time::Duration;
@@ -57,7 +56,7 @@ async fn follow<F: Future>(
     config: &config::Upstream,
     sentinel: &Endpoint,
     tell: impl Fn(Answer) -> F,
-) -> io::Result<Infallible> {
+) -> io::Result<!> {
     let mut questions = connect(dialer, config, sentinel).await?;
     tell(ask(dialer, config, &mut questions).await?).await;
     let mut events = connect(dialer, config, sentinel).await?;

@@ -1,5 +1,7 @@
 //! `ttl_jitter`, `stale_for` and `refresh_ahead`.
 
+use std::assert_matches;
+
 use crate::fleet::{Fleet, LEASE};
 use crate::support::{eventually, sleep_ms};
 
@@ -26,10 +28,10 @@ fn jitter_spreads_every_relative_ttl_and_spares_conditional_sets_and_other_keys(
             "WATCH p:1 ; MULTI; SET p:1 v EX 1000; EXEC",
         ];
         for form in jittered {
-            assert!(matches!(span(form), (990..1250, 1251..=1500)), "{form}");
+            assert_matches!(span(form), (990..1250, 1251..=1500), "{form}");
         }
         for form in ["SET p:2 v NX EX 1000", "SET p:1 v EX 1000 XX", "SET q:1 v EX 1000"] {
-            assert!(matches!(span(form), (990.., ..=1000)), "{form}");
+            assert_matches!(span(form), (990.., ..=1000), "{form}");
         }
         assert_eq!(fleet.metric("ttl_jittered_total"), 40 * jittered.len() as u64);
     }

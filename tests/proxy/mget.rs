@@ -107,7 +107,7 @@ fn mget_never_shows_half_of_a_concurrent_mset_or_transaction() {
                 // Single reads leave some keys cached and others not.
                 let read = ["MGET a b c", "MGET c a", "GET a", "GET b"][rng.usize(..4)];
                 let values = reader.call(read).items();
-                assert!(values.windows(2).all(|pair| pair[0] == pair[1]), "`{read}` showed {values:?}");
+                assert!(values.array_windows().all(|[a, b]| a == b), "`{read}` showed {values:?}");
             }
             writer.read_many(due);
         }

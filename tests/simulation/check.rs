@@ -177,7 +177,7 @@ impl Judge<'_> {
         versions.for_each(|(at, record)| bounds.extend(record.deadlines().chain([*at])));
         bounds.sort_unstable();
         bounds.dedup();
-        bounds.windows(2).map(|pair| (pair[0], pair[1])).collect()
+        bounds.array_windows().map(|&[start, end]| (start, end)).collect()
     }
 
     /// Redis does not announce that a missing key has been created on another node. The sidecar asks every second.

@@ -54,7 +54,7 @@ impl Process {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy_owned(fs::read(self.log.path()).unwrap_or_default())
     }
 
     /// Returns once every thread has stopped.

@@ -108,7 +108,7 @@ impl Relay {
 
     /// What has been sent to the server since the last call, up to about 1 MiB.
     pub fn take_requests(&self) -> String {
-        String::from_utf8_lossy(&std::mem::take(&mut self.shared.state.lock().requests)).into_owned()
+        String::from_utf8_lossy_owned(std::mem::take(&mut self.shared.state.lock().requests))
     }
 }
 
@@ -196,5 +196,5 @@ fn pieces(chunk: &[u8], longest: usize) -> Vec<&[u8]> {
     let mut bounds = vec![0];
     bounds.extend(memchr::memmem::find_iter(chunk, INVALIDATION));
     bounds.push(chunk.len());
-    bounds.windows(2).flat_map(|pair| chunk[pair[0]..pair[1]].chunks(longest)).collect()
+    bounds.array_windows().flat_map(|&[start, end]| chunk[start..end].chunks(longest)).collect()
 }

@@ -104,7 +104,7 @@ async fn worker(origin: &Origin, report: &mut Report) -> Result<()> {
         false => report.problem("journal", waiting, "read the leader's log for the database's error"),
     }
     if backlog.dead_letters > 0 {
-        let stream = String::from_utf8_lossy(&origin.redis.key("dead")).into_owned();
+        let stream = String::from_utf8_lossy_owned(origin.redis.key("dead"));
         let remedy = format!("read them with XRANGE {stream} - +, repeat those that matter, and delete the stream");
         report.problem("dead letters", format!("the database refused {} writes", backlog.dead_letters), remedy);
     }

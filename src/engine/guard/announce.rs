@@ -79,8 +79,8 @@ pub(in crate::engine) async fn listen(shared: &Shared) {
     if !shared.lock().announces() {
         return;
     }
-    let mut known = String::new();
-    for attempt in fastrand::usize(..1024).. {
+    let (mut known, mut attempt) = (String::new(), fastrand::usize(..1024));
+    loop {
         let target = shared.lock().channel_target(attempt).filter(|target| !target.endpoints.is_empty());
         if let Some(target) = target {
             let Err(error) = subscribe(shared, &target).await;
@@ -90,11 +90,12 @@ pub(in crate::engine) async fn listen(shared: &Shared) {
                 warn!(%error, "nothing is cached without the subscription to cache.channel");
             }
         }
+        attempt += 1;
         sleep(RETRY).await;
     }
 }
 
-async fn subscribe(shared: &Shared, target: &Target) -> io::Result<std::convert::Infallible> {
+async fn subscribe(shared: &Shared, target: &Target) -> io::Result<!> {
     let config = shared.lock().config.clone();
     let connection = shared.dialer.pinned(target, Protocol::Resp2).await;
     let mut connection = connection.map_err(|error| io::Error::other(error.to_string()))?;

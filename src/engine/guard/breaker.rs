@@ -50,7 +50,7 @@ impl Engine {
             parked.iter().for_each(|it| self.links[it.link].state = LinkState::Up);
             return false;
         }
-        let endpoints = self.topology.node(node).map(|node| node.endpoints.clone()).unwrap_or_default();
+        let endpoints = self.topology.node(node).map_or_default(|node| node.endpoints.clone());
         for link in links {
             match self.links[link].state {
                 LinkState::Down(_) => continue,

@@ -14,7 +14,7 @@ use crate::engine::{Engine, QueueId, UNSETTLED};
 use crate::resp;
 
 /// By the hash of their key, each with the time until which it may be served.
-type Shelf = HashMap<u64, SmallVec<[(Entry, Time); 1]>>;
+type Shelf = HashMap<u64, SmallVec<(Entry, Time), 1>>;
 
 /// By the link that failed, or `None` for those whose rule degrades. Together they fit in `cache.max_memory`.
 #[derive(Default)]

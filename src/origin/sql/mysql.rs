@@ -137,7 +137,7 @@ fn print(value: Value, column: &Column) -> Option<Vec<u8>> {
         }
         // ZEROFILL pads a decimal with zeros, which JSON forbids.
         (Value::Bytes(digits), MYSQL_TYPE_NEWDECIMAL) => {
-            let padding = digits.windows(2).take_while(|pair| pair[0] == b'0' && pair[1] != b'.').count();
+            let padding = digits.array_windows().take_while(|&&[digit, next]| digit == b'0' && next != b'.').count();
             return Some(digits[padding..].into());
         }
         (Value::Bytes(bytes), _) => return Some(bytes),

@@ -197,8 +197,9 @@ fn cascades(definition: &str, schema: &str) -> Vec<Cascade> {
             names => (schema.to_owned(), names.first()?.unquoted()),
         };
         let actions = clause[close?..].split(|token| token.text == ",").next()?;
-        let acts_on =
-            |event| actions.windows(2).any(|pair| pair[0].is_any(&[event]) && pair[1].is_any(&["CASCADE", "SET"]));
+        let acts_on = |event| {
+            actions.array_windows().any(|[on, action]| on.is_any(&[event]) && action.is_any(&["CASCADE", "SET"]))
+        };
         let columns =
             clause.get(open?..close?)?.iter().filter(|token| token.kind == TokenKind::Name && acts_on("UPDATE"));
         let on_update: Vec<_> = columns.map(Token::unquoted).collect();

@@ -60,7 +60,7 @@ impl Server {
         let rows = async { Ok(self.connection.query::<mysql_async::Row, _>(sql).await?) };
         let rows = in_time(self.config.database.timeout, rows).await.with_context(|| format!("`{sql}` failed"))?;
         let text = |value| match value {
-            mysql_async::Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            mysql_async::Value::Bytes(bytes) => String::from_utf8_lossy_owned(bytes),
             _ => String::new(),
         };
         Ok(rows.into_iter().map(|row| row.unwrap().into_iter().map(text).collect()).collect())

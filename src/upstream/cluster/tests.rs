@@ -1,3 +1,5 @@
+#![expect(clippy::single_range_in_vec_init, reason = "a shard has a list of ranges")]
+
 use super::*;
 use crate::resp::Encode;
 
