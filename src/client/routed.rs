@@ -9,7 +9,7 @@ use super::pin::Awaiting;
 use super::transaction::{acts_on_client, changes_protocol};
 use super::{Client, Fail, Outcome};
 use crate::command::{Command, Kind, Pinned};
-use crate::engine::{CROSS_SLOT, Closed, Placement, UNSETTLED};
+use crate::engine::{CROSS_SLOT, Placement, UNSETTLED};
 use crate::resp::{self, OK, OwnedRequest, Protocol};
 use crate::upstream::{NodeId, Redirect};
 
@@ -171,10 +171,7 @@ impl Client {
         let slot =
             slot.and_then(|slot| if slot.zip(known).is_some_and(|(a, b)| a != b) { cross_slot() } else { Ok(slot) });
         transaction.slot = slot.inspect_err(|_| transaction.failed = true)?.or(known);
-        transaction.bytes += request.view().raw().len() as u64;
-        if transaction.bytes > self.config.limits.request {
-            return Err(Closed::RequestLimit.into());
-        }
+        transaction.charge(request, &self.config.limits)?;
         transaction.queued.push(request.clone());
         self.reply(resp::QUEUED)
     }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::Client;
 use crate::command::{Command, Kind, Pinned, Session};
+use crate::config::Limits;
 use crate::engine::{Closed, Effect};
 use crate::resp::{self, Encode, OK, OwnedRequest, QUEUED};
 use crate::upstream::NodeId;
@@ -24,6 +25,12 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
+    /// Counts a command that is kept until EXEC against `limits.request`.
+    pub fn charge(&mut self, request: &OwnedRequest, limits: &Limits) -> Result<(), Closed> {
+        self.bytes += request.view().raw().len() as u64;
+        (self.bytes <= limits.request).ok_or(Closed::RequestLimit)
+    }
+
     /// Whether it has queued a SELECT of this database.
     pub fn selects(&self, database: u32) -> bool {
         let mut requests = self.on_client.iter().map(|(_, request)| request.view());
@@ -55,7 +62,10 @@ impl Client {
         let Some(transaction) = &mut self.pins.transaction else { return Ok(reply) };
         let kind = Command::new(request.view()).kind;
         if reply == QUEUED {
-            transaction.on_client.extend(acts_on_client(kind).then(|| (transaction.count, request.clone())));
+            if acts_on_client(kind) {
+                transaction.charge(request, &self.config.limits)?;
+                transaction.on_client.push((transaction.count, request.clone()));
+            }
             transaction.count += 1;
         }
         if kind != Kind::Pinned(Pinned::Exec) || transaction.on_client.is_empty() {

@@ -52,6 +52,17 @@ fn input_that_piles_up_behind_a_blocked_command_counts_against_the_limit() {
 }
 
 #[test]
+fn queued_commands_that_act_on_the_client_count_against_the_limit() {
+    let rig = Rig::start("[limits]\nrequest = '64KiB'");
+    let (mut client, rename) = (rig.client(), format!("CLIENT SETNAME {}", "x".repeat(10_000)));
+    client.run("MULTI; SET k v");
+    let replies = (0..10).map_while(|_| client.try_call(&rename));
+    assert_eq!(replies.filter(|reply| *reply == "QUEUED").count(), 6);
+    await_dropped(&rig.proxy, "request_limit");
+    assert_eq!(rig.redis.call("EXISTS k"), "0");
+}
+
+#[test]
 fn a_client_that_leaves_too_much_unread_is_closed() {
     let redis = Redis::start();
     let proxy = Proxy::start(&redis.port, "[limits]\noutput = '1MiB'\n[[rule]]\nmatch = 'big'\ncache = false");

@@ -101,11 +101,8 @@ impl Client {
             });
         };
         if (reads || command.kind == Kind::Session(Session::Select)) && reply == QUEUED {
+            transaction.charge(request, &config.limits)?;
             transaction.on_origin.push((transaction.count, request.clone()));
-            transaction.bytes += request.view().raw().len() as u64;
-            if transaction.bytes > config.limits.request {
-                return Err(Closed::RequestLimit);
-            }
         }
         let has_run = command.kind == Kind::Pinned(Pinned::Exec) && !resp::is_error(&reply) && !resp::is_null(&reply);
         if !has_run || transaction.on_origin.is_empty() {
