@@ -26,18 +26,18 @@ impl From<anyhow::Error> for WriteError {
 }
 
 impl Origin {
-    /// Writes a value, or with `None` deletes. Returns false for a delete that is known to have found no row.
-    pub async fn write(&self, mapping: &Mapping, key: &[u8], value: Option<&[u8]>) -> Result<bool, WriteError> {
+    /// Writes a value, or with `None` deletes.
+    pub async fn write(&self, mapping: &Mapping, key: &[u8], value: Option<&[u8]>) -> Result<(), WriteError> {
         if value.is_some_and(|value| value.len() > MAX_VALUE) {
             return Err(anyhow!("the value is larger than 16 MiB").into());
         }
         match mapping.write_mode {
-            Some(WriteMode::Behind) => self.write_behind(mapping, key, value).await.map(|()| true),
+            Some(WriteMode::Behind) => self.write_behind(mapping, key, value).await,
             _ => self.write_through(mapping, key, value).await,
         }
     }
 
-    async fn write_through(&self, mapping: &Mapping, key: &[u8], value: Option<&[u8]>) -> Result<bool, WriteError> {
+    async fn write_through(&self, mapping: &Mapping, key: &[u8], value: Option<&[u8]>) -> Result<(), WriteError> {
         let database = self.database();
         let mut transaction = database.begin().await.context("the database")?;
         let (rows, value) = match transaction.apply(mapping, key, value).await {
@@ -51,7 +51,7 @@ impl Origin {
         if rows == 0 {
             transaction.commit().await.context("the database")?;
             self.invalidate([key].into_iter()).await?;
-            return Ok(false);
+            return Err(anyhow!("the delete changed no row of this key").into());
         }
         // The row is locked, so writers seize the key in the order of their commits.
         let seizing = async {
@@ -70,7 +70,7 @@ impl Origin {
                 return Err(anyhow!(error).context("the database").into());
             }
         }
-        Ok(true)
+        Ok(())
     }
 
     async fn write_behind(&self, mapping: &Mapping, key: &[u8], value: Option<&[u8]>) -> Result<(), WriteError> {

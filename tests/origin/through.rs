@@ -17,9 +17,15 @@ fn writes_reach_the_row_first(proxy: &Proxy, redis: &Redis, sql: impl Fn(&str) -
     assert_refused(client.call("SET user:01 x"), "changed no row");
     assert_eq!((row(), redis.call("GET user:1").text()), ("same".into(), "same".into()));
     assert_nil(&mut client, "user:999");
-    assert_eq!([client.call("DEL user:1").int(), client.call("UNLINK user:1").int()], [1, 0]);
+    assert_eq!(client.call("DEL user:1").int(), 1);
+    assert_refused(client.call("UNLINK user:1"), "changed no row");
     assert_eq!(row(), "");
     assert_nil(&mut client, "user:1");
+
+    cache(proxy, &mut client, "user:2", "n2");
+    sql("DELETE FROM users WHERE id = 2");
+    assert_refused(client.call("DEL user:2"), "changed no row");
+    assert_nil(&mut client, "user:2");
 }
 
 #[test]

@@ -146,8 +146,8 @@ impl Client {
             }
         }
         match self.origin.write(mapping, key, value).await {
-            Ok(_) if value.is_some() => self.reply(OK),
-            Ok(was_there) => self.reply(format!(":{}\r\n", u8::from(was_there))),
+            Ok(()) if value.is_some() => self.reply(OK),
+            Ok(()) => self.reply(":1\r\n"),
             Err(WriteError::Refused(error)) => Err(Fail::Reply(error_reply(&error))),
             Err(WriteError::Unknown) => Err(Closed::UpstreamLost.into()),
         }
