@@ -15,11 +15,11 @@ pub(super) struct Transaction {
     /// How many commands Redis has queued, and those among them that act on the client.
     pub count: usize,
     pub on_client: Vec<(usize, OwnedRequest)>,
-    /// Those whose nils an origin may fill, and the SELECTs that decide whether it does.
+    /// Those whose nils an origin may fill.
     pub on_origin: Vec<(usize, OwnedRequest)>,
     /// In a Cluster the commands wait here, until EXEC shows their node.
     pub queued: Vec<OwnedRequest>,
-    pub bytes: u64,
+    bytes: u64,
     pub slot: Option<u16>,
     pub failed: bool,
 }
@@ -31,10 +31,15 @@ impl Transaction {
         (self.bytes <= limits.request).ok_or(Closed::RequestLimit)
     }
 
+    /// The place of each queued SELECT, and whether it names this database.
+    pub fn selections(&self, database: u32) -> impl Iterator<Item = (usize, bool)> {
+        let selects = self.on_client.iter().filter(|(_, request)| request.view().is(0, "select"));
+        selects.map(move |(at, select)| (*at, resp::number(select.view().arg(1)) == Some(database.into())))
+    }
+
     /// Whether it has queued a SELECT of this database.
     pub fn selects(&self, database: u32) -> bool {
-        let mut requests = self.on_client.iter().map(|(_, request)| request.view());
-        requests.any(|request| request.is(0, "select") && resp::number(request.arg(1)) == Some(database.into()))
+        self.selections(database).any(|(_, names_it)| names_it)
     }
 }
 

@@ -8,7 +8,7 @@ use futures_util::stream::{self, StreamExt};
 
 use super::read::Cell;
 use crate::client::{Client, Fail, Outcome};
-use crate::command::{Command, Kind, Pinned, Session};
+use crate::command::{Command, Kind, Pinned};
 use crate::config::{Config, Rule};
 use crate::engine::{Closed, is_unavailable};
 use crate::origin::{Origin, WriteError};
@@ -100,7 +100,7 @@ impl Client {
                 reply
             });
         };
-        if (reads || command.kind == Kind::Session(Session::Select)) && reply == QUEUED {
+        if reads && reply == QUEUED {
             transaction.charge(request, &config.limits)?;
             transaction.on_origin.push((transaction.count, request.clone()));
         }
@@ -109,11 +109,14 @@ impl Client {
             return Ok(reply);
         }
         let mut results: Vec<_> = resp::elements(&reply).map(|result| reply.slice_ref(result)).collect();
+        let mut selections = transaction.selections(rows).peekable();
         for (index, request) in &transaction.on_origin {
-            let (Some(result), is_select) = (results.get_mut(*index), request.view().is(0, "select")) else { break };
-            if is_select && *result == OK {
-                is_at_rows = resp::number(request.view().arg(1)) == Some(rows.into());
-            } else if !is_select && is_at_rows {
+            while let Some((at, names_rows)) = selections.next_if(|(at, _)| at < index) {
+                if results.get(at).is_some_and(|result| *result == OK) {
+                    is_at_rows = names_rows;
+                }
+            }
+            if is_at_rows && let Some(result) = results.get_mut(*index) {
                 *result = filled(origin, config, protocol, request, result.clone()).await;
             }
         }
